@@ -1,0 +1,69 @@
+"""Transactions for an ordinary directory."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shadowfs.core.commit import Receipt
+    from shadowfs.core.errors import (
+        CommitError,
+        Conflict,
+        ConflictError,
+        EditError,
+        LimitError,
+        PathError,
+        RecoveryError,
+        ShadowError,
+        TransactionClosed,
+    )
+    from shadowfs.core.events import Event
+    from shadowfs.core.plan import Change
+    from shadowfs.core.status import Status
+    from shadowfs.service.coordinator import TransactionCoordinator
+    from shadowfs.transaction import Transaction
+    from shadowfs.workspace import Workspace
+    from shadowfs_mailbox import Message
+
+__all__ = [
+    "Change",
+    "CommitError",
+    "Conflict",
+    "ConflictError",
+    "EditError",
+    "Event",
+    "LimitError",
+    "Message",
+    "PathError",
+    "Receipt",
+    "RecoveryError",
+    "ShadowError",
+    "Status",
+    "Transaction",
+    "TransactionClosed",
+    "TransactionCoordinator",
+    "Workspace",
+]
+
+# Loaded on first use, so that `shadowfs --help` and the pytest plugin cost nothing.
+_HOMES = {
+    "Change": "shadowfs.core.plan",
+    "Event": "shadowfs.core.events",
+    "Message": "shadowfs_mailbox",
+    "Receipt": "shadowfs.core.commit",
+    "Status": "shadowfs.core.status",
+    "Transaction": "shadowfs.transaction",
+    "TransactionCoordinator": "shadowfs.service.coordinator",
+    "Workspace": "shadowfs.workspace",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'shadowfs' has no attribute {name!r}")
+        return getattr(import_module(_HOMES.get(name, "shadowfs.core.errors")), name)
+
+    def __dir__():
+        return __all__

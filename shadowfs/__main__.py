@@ -1,0 +1,5 @@
+"""`python -m shadowfs` is the `shadowfs` command."""
+
+from shadowfs.cli import main
+
+main()

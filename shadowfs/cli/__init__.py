@@ -1,0 +1,15 @@
+"""The `shadowfs` command. It translates, and holds no rules."""
+
+from __future__ import annotations
+
+
+def main() -> None:
+    import gc
+
+    gc.disable()  # Collecting while modules load is a tenth of a short command's time.
+    from shadowfs.cli import agents, files, transactions, upkeep  # noqa: F401
+    from shadowfs.cli.app import app
+
+    gc.freeze()
+    gc.enable()
+    app(prog_name="shadowfs")

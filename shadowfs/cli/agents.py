@@ -1,0 +1,153 @@
+"""The commands for memory and messages."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.cli.app import Call, app, command
+from shadowfs.core.errors import InvalidValue, LimitError, ShadowError
+
+_shared = click.option("--shared", is_flag=True, help="Use the memory that all agents share.")
+_agent = click.option("--agent", help="Read this agent's committed memory.")
+_text = click.option("--text", is_flag=True, help="Take the value as a string, not as JSON.")
+
+
+def _value(given: str, text: bool) -> Any:
+    given = sys.stdin.buffer.read().decode("utf-8-sig") if given == "-" else given
+    try:
+        return given if text else json.loads(given)
+    except RecursionError:
+        raise LimitError("the value is nested too deeply; flatten it") from None
+    except ValueError as error:
+        raise InvalidValue(f"the value is not JSON ({error}); for a string, add --text") from error
+
+
+def _staged(call: Call, shared: bool) -> MutableMapping[str, Any]:
+    return call.transaction().shared_memory if shared else call.transaction().memory
+
+
+def _readable(call: Call, shared: bool, agent: str | None) -> Mapping[str, Any]:
+    if call.txn_id and agent is None:
+        return _staged(call, shared)
+    workspace = call.workspace
+    return workspace.shared_memory if shared else workspace.memory(agent or "default")
+
+
+def _missing(key: str) -> ShadowError:
+    return ShadowError(f"there is no key {key!r}; `shadowfs memory list` shows them")
+
+
+@app.group()
+def memory() -> None:
+    """Read and stage an agent's keys, or the shared ones.
+
+    \b
+      shadowfs memory set step 3
+      shadowfs memory set --shared --text plan 'tests first'
+      shadowfs memory get step --agent planner
+    """
+
+
+@command("get", group=memory)
+@click.argument("key")
+@_shared
+@_agent
+def memory_get(call: Call, key: str, shared: bool, agent: str | None) -> None:
+    """Print a key's value as JSON."""
+    try:
+        found = _readable(call, shared, agent)[key]
+    except KeyError:
+        raise _missing(key) from None
+    call.show(found, output.value(found))
+
+
+@command("list", group=memory)
+@_shared
+@_agent
+def memory_list(call: Call, shared: bool, agent: str | None) -> None:
+    """Print every key and value."""
+    found = dict(_readable(call, shared, agent).items())
+    call.show(found, "\n".join(f"{output.line(k)} = {output.value(v)}" for k, v in found.items()))
+
+
+@command("set", group=memory, context_settings={"ignore_unknown_options": True})
+@click.argument("key")
+@click.argument("value")
+@_shared
+@_text
+def memory_set(call: Call, key: str, value: str, shared: bool, text: bool) -> None:
+    """Stage a JSON value. A VALUE of - is read from standard input."""
+    _staged(call, shared)[key] = _value(value, text)
+    call.show({"ok": True, "key": key})
+
+
+@command("rm", group=memory)
+@click.argument("key")
+@_shared
+def memory_rm(call: Call, key: str, shared: bool) -> None:
+    """Stage a key's deletion."""
+    try:
+        del _staged(call, shared)[key]
+    except KeyError:
+        raise _missing(key) from None
+    call.show({"ok": True, "key": key})
+
+
+@command()
+@click.argument("words", nargs=-1, metavar="[TO] CONTENT")
+@click.option("--broadcast", is_flag=True, help="Send to every other agent; give no TO.")
+@click.option("--type", "kind", default="data", show_default=True, help="The message's type.")
+@click.option("--reply-to", metavar="ID", help="The message that this one answers.")
+@click.option("--ttl", type=float, metavar="SECONDS", help="Drop it if it is not received by then.")
+@_text
+def send(
+    call: Call, words: tuple[str, ...], broadcast: bool, kind: str, text: bool, **options: Any
+) -> None:
+    """Stage a message, and print its id. A CONTENT of - is read from standard input.
+
+    \b
+      shadowfs send reviewer '{"review": "src/app.py"}'
+      shadowfs send --broadcast --text 'main is green'
+    """
+    if len(words) != (1 if broadcast else 2):
+        raise click.UsageError("give TO and CONTENT, or --broadcast and CONTENT")
+    txn, content = call.transaction(), _value(words[-1], text)
+    if broadcast:
+        sent = txn.broadcast(content, type=kind, **options)
+    else:
+        sent = txn.send(words[0], content, type=kind, **options)
+    call.show({"ok": True, "id": sent}, sent)
+
+
+@command()
+@click.argument("name", metavar="[AGENT]", required=False)
+@click.option("--agent", hidden=True)
+@click.option("--receive", is_flag=True, help="Take them, if the transaction commits.")
+@click.option("--limit", type=click.IntRange(0), help="At most this many, oldest first.")
+def inbox(
+    call: Call, name: str | None, agent: str | None, receive: bool, limit: int | None
+) -> None:
+    """Show the messages that wait for an agent, by default the transaction's.
+
+    \b
+      shadowfs inbox reviewer
+      shadowfs inbox --receive --limit 1 --json
+    """
+    agent = name or agent
+    if receive:
+        txn = call.transaction()
+        if agent not in (None, txn.agent):
+            raise click.UsageError(f"this transaction can only receive for {txn.agent}")
+        found = txn.receive(limit)
+    else:
+        if agent is None:
+            agent = call.workspace.status(call.txn_id).agent if call.txn_id else "default"
+        found = call.workspace.inbox(agent)[:limit]
+    rows = (f"{m.id}  from {m.sender}  {m.type}  {output.value(m.content)}" for m in found)
+    call.show(found, "\n".join(map(output.line, rows)))

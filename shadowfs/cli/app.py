@@ -1,0 +1,137 @@
+"""What every command shares: the root, the transaction, `--json` and exit statuses."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.core.errors import ConflictError, ShadowError, TransactionClosed
+
+if TYPE_CHECKING:
+    from shadowfs.transaction import Transaction
+    from shadowfs.workspace import Workspace
+
+ERROR, CONFLICT = 1, 3
+_ROOT_HELP = "The workspace. Default: the nearest directory upward with .shadowfs, else this one."
+Function = Callable[..., Any]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("-C", "root", metavar="ROOT", help=_ROOT_HELP)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--txn", "txn_id", metavar="ID", hidden=True)
+@click.version_option(package_name="shadowfs")
+def app(root: str | None, as_json: bool, txn_id: str | None) -> None:
+    """Transactions for an ordinary directory.
+
+    \b
+      export SHADOWFS_TXN=$(shadowfs begin)
+      echo 'print("hi")' | shadowfs write src/app.py
+      shadowfs edit README.md 'old words' 'new words'
+      shadowfs commit -m 'Say hi'
+
+    Exit status: 0 done, 1 error, 2 usage, 3 conflict.
+    """
+
+
+class Call:
+    """One run of a command."""
+
+    def __init__(
+        self, root: str | None, as_json: bool, txn_id: str | None, stack: ExitStack
+    ) -> None:
+        self._given_root = root
+        self.json = as_json
+        self.txn_id = txn_id or None
+        self.stack = stack
+
+    @cached_property
+    def root(self) -> str:
+        if self._given_root is not None:
+            return self._given_root
+        here = directory = os.getcwd()
+        while not os.path.isdir(os.path.join(directory, ".shadowfs")):
+            if directory == (directory := os.path.dirname(directory)):
+                return here
+        return directory
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        from shadowfs.workspace import Workspace
+
+        return self.stack.enter_context(Workspace(self.root))
+
+    def id(self, argument: str | None = None) -> str:
+        if not (txn_id := argument or self.txn_id):
+            raise click.UsageError(
+                "no transaction given. Pass --txn ID, or: export SHADOWFS_TXN=$(shadowfs begin)"
+            )
+        return txn_id
+
+    def transaction(self, argument: str | None = None) -> Transaction:
+        txn_id = self.id(argument)
+        return self.workspace.transaction(txn_id)
+
+    def path(self, given: str) -> str:
+        """As in git, a path is relative to the current directory, or to the one that -C names."""
+        if self._given_root is not None or not given or os.getcwd() == self.root:
+            return given
+        return os.path.join(os.path.relpath(os.getcwd(), self.root), given)
+
+    def show(self, data: Any, text: str | None = None) -> None:
+        if self.json:
+            output.print_json(data)
+        elif text:
+            output.print_text(text)
+
+
+def command(
+    name: str | None = None, *, txn: bool = True, group: click.Group = app, **settings: Any
+) -> Callable[[Function], click.Command]:
+    """Declare a command whose first parameter is a `Call`."""
+
+    def declare(function: Function) -> click.Command:
+        @wraps(function)
+        def run(as_json: bool, txn_id: str | None = None, **arguments: Any) -> None:
+            shared = click.get_current_context().find_root().params
+            txn_id = txn_id or shared["txn_id"] or os.environ.get("SHADOWFS_TXN")
+            as_json = as_json or shared["as_json"]
+            try:
+                with ExitStack() as stack:
+                    function(Call(shared["root"], as_json, txn_id, stack), **arguments)
+            except BrokenPipeError:
+                raise  # click ends quietly.
+            except (ShadowError, OSError, UnicodeError) as error:
+                _fail(error, as_json)
+
+        made = group.command(name, **settings)(run)
+        if txn:
+            hint = "A transaction's id, or a unique prefix. Default: $SHADOWFS_TXN."
+            made.params.append(click.Option(["--txn", "txn_id"], metavar="ID", help=hint))
+        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+        return made
+
+    return declare
+
+
+def _fail(error: Exception, as_json: bool) -> None:
+    text = str(error)
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        text = f"{error.filename}: {error.strerror}"
+    reply: dict[str, Any] = {"ok": False, "error": text, "type": type(error).__name__}
+    if isinstance(error, TransactionClosed):
+        reply["reason"] = error.reason
+    if isinstance(error, ConflictError):
+        reply.update(txn_id=error.txn_id, conflicts=error.conflicts)
+    conflict = "conflicts" in reply
+    if as_json:
+        output.print_json(reply)
+    output.print_text(text if conflict else f"error: {text}", sys.stderr)
+    sys.exit(CONFLICT if conflict else ERROR)

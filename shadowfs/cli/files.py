@@ -1,0 +1,120 @@
+"""The commands that read and stage files."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+from shadowfs.cli.app import Call, command
+
+_CHUNK = 1 << 20
+
+
+def _staged(call: Call, path: str) -> None:
+    call.show({"ok": True, "txn_id": call.transaction().id if call.json else None, "path": path})
+
+
+@command()
+@click.argument("path")
+def write(call: Call, path: str) -> None:
+    """Stage a file, with its content from standard input.
+
+    \b
+      echo hello | shadowfs write notes/today.txt
+      shadowfs cat a.txt | sort | shadowfs write a.txt
+    """
+    chunks = iter(lambda: sys.stdin.buffer.read(_CHUNK), b"")
+    call.transaction()._session.write_stream(call.path(path), chunks)
+    _staged(call, path)
+
+
+@command()
+@click.argument("path")
+def cat(call: Call, path: str) -> None:
+    """Print a file as the transaction sees it, or without one as it is committed.
+
+    \b
+      shadowfs cat src/app.py
+    """
+    if call.txn_id:
+        file = call.transaction().open(call.path(path), "rb")
+    else:
+        file = open(call.workspace._reader().open(call.path(path)), "rb")  # noqa: SIM115
+    with file:
+        if not call.json:
+            while chunk := file.read(_CHUNK):
+                sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+            return
+        data = file.read()
+    try:
+        call.show({"path": path, "content": data.decode(), "encoding": "utf-8"})
+    except UnicodeDecodeError:
+        import base64
+
+        call.show({"path": path, "content": base64.b64encode(data).decode(), "encoding": "base64"})
+
+
+@command()
+@click.argument("path")
+@click.argument("old")
+@click.argument("new")
+@click.option("--all", "--replace-all", "everywhere", is_flag=True, help="Replace each occurrence.")
+@click.option("--encoding", help="For non-ASCII text in a file that is not UTF-8.")
+def edit(call: Call, path: str, old: str, new: str, everywhere: bool, encoding: str | None) -> None:
+    """Replace text that occurs exactly once in a file.
+
+    \b
+      shadowfs edit README.md 'old words' 'new words'
+      shadowfs edit -- run.sh --verbose --quiet
+    """
+    call.transaction().edit(call.path(path), old, new, replace_all=everywhere, encoding=encoding)
+    _staged(call, path)
+
+
+@command()
+@click.argument("path")
+@click.option("-r", "--recursive", is_flag=True, help="Delete a directory with all in it.")
+def rm(call: Call, path: str, recursive: bool) -> None:
+    """Stage a deletion.
+
+    \b
+      shadowfs rm old.txt
+      shadowfs rm -r build
+    """
+    call.transaction().delete(call.path(path), recursive=recursive)
+    _staged(call, path)
+
+
+@command()
+@click.argument("source")
+@click.argument("destination")
+def mv(call: Call, source: str, destination: str) -> None:
+    """Stage a rename. A destination that ends in / is a directory to move into.
+
+    \b
+      shadowfs mv src lib
+      shadowfs mv notes.txt archive/
+    """
+    if destination.endswith("/"):
+        destination += os.path.basename(source.rstrip("/"))
+    call.transaction().rename(call.path(source), call.path(destination))
+    _staged(call, destination)
+
+
+@command("path")
+@click.argument("path")
+def real_path(call: Call, path: str) -> None:
+    """Print a real path with a private copy, for any program to change.
+
+    \b
+      sed -i s/foo/bar/ "$(shadowfs path config.ini)"
+      ruff format "$(shadowfs path src)"
+    """
+    found = call.transaction().path(call.path(path))
+    if call.json:
+        call.show({"path": str(found)})
+    else:
+        sys.stdout.buffer.write(os.fsencode(found) + b"\n")

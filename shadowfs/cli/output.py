@@ -1,0 +1,64 @@
+"""Printing for people and for programs."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+import sys
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from shadowfs.core.commit import Receipt
+    from shadowfs.core.plan import Change
+
+# Names and messages come from agents, and must not steer the terminal or forge a line.
+_UNSAFE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+
+
+def _plain(value: Any) -> Any:
+    shown = (field.name for field in dataclasses.fields(value) if field.repr)
+    return {name: getattr(value, name) for name in shown}
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, default=_plain), flush=True)
+
+
+def print_text(text: str, file: TextIO | None = None) -> None:
+    if not text.replace("\n", "").isprintable():
+        text = re.sub(_UNSAFE, lambda match: ascii(match.group())[1:-1], text)
+    stream = file or sys.stdout
+    print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+    stream.flush()
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print_text(f"warning: {warning}", sys.stderr)
+
+
+def line(text: str) -> str:
+    return text.replace("\n", "\\n")
+
+
+def value(content: Any) -> str:
+    return json.dumps(content, ensure_ascii=False)
+
+
+def when(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
+
+
+def changes(found: Iterable[Change]) -> list[str]:
+    return [
+        line(f"  {each.kind:<9}{f'{each.old_path} -> ' if each.old_path else ''}")
+        + line(each.path or each.resource)
+        for each in found
+    ]
+
+
+def receipt(found: Receipt, verb: str = "committed") -> str:
+    return "\n".join([f"{verb} {found.id}", *changes(found.changes)])

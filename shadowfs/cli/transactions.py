@@ -1,0 +1,139 @@
+"""The commands that begin, end and inspect transactions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.cli.app import Call, command
+from shadowfs.core.errors import TransactionClosed
+
+if TYPE_CHECKING:
+    from shadowfs.core.status import Status
+
+which = click.argument("which", metavar="[ID]", required=False)
+timeout = click.option(
+    "--timeout",
+    type=click.FloatRange(0),
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="Roll it back after this long, keeping the work. 0 means never.",
+)
+
+
+@command(txn=False)
+@click.argument("name", metavar="[AGENT]", required=False)
+@click.option("--agent", default="default", show_default=True, help="Whose transaction it is.")
+@timeout
+@click.option(
+    "--isolation",
+    type=click.Choice(["read_committed", "serializable"]),
+    default="read_committed",
+    show_default=True,
+    help="serializable checks what was read, too.",
+)
+@click.option("--strict-mtime", is_flag=True, help="Conflict even on a save of identical bytes.")
+def begin(call: Call, name: str | None, agent: str, timeout: float, **options: Any) -> None:
+    """Start a transaction, and print its id.
+
+    \b
+      export SHADOWFS_TXN=$(shadowfs begin --agent planner --timeout 600)
+    """
+    txn = call.workspace.begin(name or agent, timeout=timeout or None, detached=True, **options)
+    call.show({"id": txn.id, "txn_id": txn.id}, txn.id)
+
+
+@command()
+@which
+@click.option("-m", "--message", help="A note for the history.")
+def commit(call: Call, which: str | None, message: str | None) -> None:
+    """Apply all that is staged, or nothing.
+
+    \b
+      shadowfs commit -m 'Rename the parser'
+    """
+    receipt = call.transaction(which).commit(message=message)
+    output.warn(receipt.warnings)
+    call.show({"ok": True, **vars(receipt)}, output.receipt(receipt))
+
+
+@command()
+@which
+def rollback(call: Call, which: str | None) -> None:
+    """Drop all that is staged.
+
+    \b
+      shadowfs rollback 7f3a9c
+    """
+    try:
+        call.transaction(which).rollback()
+    except TransactionClosed as closed:
+        if closed.reason == "committed":
+            raise
+    found = call.workspace.status(call.id(which))
+    call.show({"ok": True, **vars(found)}, _headline(found))
+
+
+@command()
+@click.argument("seconds", type=float)
+def extend(call: Call, seconds: float) -> None:
+    """Move a transaction's timeout later.
+
+    \b
+      shadowfs extend 300
+    """
+    call.transaction().extend(seconds)
+    found = call.workspace.status(call.id())
+    call.show(found, _headline(found))
+
+
+@command()
+@which
+@click.option("--all", "everything", is_flag=True, help="List every transaction that is known.")
+def status(call: Call, which: str | None, everything: bool) -> None:
+    """Show who is holding what, and what would conflict; or one transaction.
+
+    \b
+      shadowfs status
+      shadowfs status 7f3a9c --json
+    """
+    from shadowfs.core.status import current
+
+    workspace = call.workspace
+    if (which or call.txn_id) and not everything:
+        data, text = describe(call, workspace.status(call.id(which)))
+        call.show(data, text)
+        return
+    found = workspace.transactions() if everything else current(workspace._store)
+    rows = [describe(call, each) for each in found]
+    text = "\n".join(text for _, text in rows) or "no open transactions, and no kept work"
+    call.show([data for data, _ in rows], text)
+
+
+def _headline(found: Status) -> str:
+    state = found.state.replace("_", " ") + (f" ({found.reason})" if found.reason else "")
+    parts = [found.id, found.agent, state, f"{found.ops_count} ops"]
+    if found.state == "open" and found.expires_in_seconds is not None:
+        parts.append(f"{found.expires_in_seconds:.0f} s left")
+    parts += ["work kept"] if found.kept else []
+    parts += [found.message] if found.message else []
+    return output.line("  ".join(parts))
+
+
+def describe(call: Call, found: Status) -> tuple[dict[str, Any], str]:
+    data, lines = dict(vars(found)), [_headline(found)]
+    conflicts: list[Any] = list(found.conflicts)
+    if found.state in ("open", "proposed"):
+        try:
+            txn = call.workspace.transaction(found.id)
+            data["changes"], conflicts = txn.changes(), txn.conflicts()
+        except TransactionClosed:
+            return describe(call, call.workspace.status(found.id))
+        data["conflicts"] = [conflict.resource for conflict in conflicts]
+        lines += output.changes(data["changes"])
+    lines += [output.line(f"  conflict {conflict}") for conflict in conflicts]
+    lines += [output.line(f"  warning: {warning}") for warning in found.warnings]
+    return data, "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The engine: staging, conflicts, the journal and recovery. It imports nothing above it."""

@@ -1,0 +1,100 @@
+"""The staging protocol of memstore and mailbox: small JSON files inside `.shadowfs`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from shadowfs.core import osfs, values
+from shadowfs.core.errors import RecoveryError
+from shadowfs.core.layout import NAME
+from shadowfs.core.reading import Reader
+from shadowfs.core.session import Session
+from shadowfs.core.shadow import Shadow
+from shadowfs.core.store import Store
+from shadowfs.core.view import REMOVED, View
+
+T = TypeVar("T")
+
+
+def committed_reader(store: Store) -> Reader:
+    return Reader(View(store, Shadow("", "")), tracked=False)
+
+
+def decode(data: bytes, path: str) -> dict[str, Any]:
+    try:
+        document = json.loads(data)
+    except ValueError:
+        document = None
+    if not isinstance(document, dict) or "value" not in document:
+        raise RecoveryError(f"{path} is damaged. `shadowfs recover --repair` sets it aside.")
+    return document
+
+
+def _encode(fields: Mapping[str, Any], value: Any) -> bytes:
+    return b'%s,"value":%s}\n' % (values.dump(dict(fields))[:-1], values.dump(value))
+
+
+class Committed:
+    """Read-only. Paths are relative to `.shadowfs`."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def reading(self, work: Callable[[], T]) -> T:
+        return self._reader.between_commits(work)
+
+    def names(self, folder: str, resource: str) -> list[str]:
+        try:
+            return self._reader.names(f"{NAME}/{folder}", resource)
+        except FileNotFoundError:
+            return []
+
+    def read(self, path: str, resource: str | None) -> dict[str, Any] | None:
+        """Without a resource it only peeks, and the transaction does not depend on what it saw."""
+        path, view = f"{NAME}/{path}", self._reader.view
+        try:
+            if resource is not None:
+                return decode(self._reader.content(path, resource), path)
+            node = view.get(path)
+            return None if node is None else decode(osfs.read(view.content(node)), path)
+        except FileNotFoundError:
+            return None
+
+
+class Staged(Committed):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.reader)
+        self._session = session
+
+    def reading(self, work: Callable[[], T]) -> T:
+        return self._session.look(lambda: self._reader.between_commits(work))
+
+    def staging(self, work: Callable[[], T]) -> T:
+        return self._session.stage(lambda: self._reader.between_commits(work))
+
+    def write(self, path: str, resource: str, fields: Mapping[str, Any], value: Any) -> None:
+        values.name(resource, "a key")
+        self._session.stager.write(f"{NAME}/{path}", _encode(fields, value), resource)
+
+    def delete(self, path: str, resource: str, *, immutable: bool = False) -> None:
+        """An immutable file is the same whenever it arrived, so only its removal can conflict."""
+        session, path = self._session, f"{NAME}/{path}"
+        if immutable and path not in session.shadow.bases:
+            base = session.view.touch(path, resource)
+            fresh = base._replace(stale=False, since=session.store.position())
+            session.shadow.set("bases", path, fresh)
+        session.shadow.orphan(session.view.get(path))
+        session.view.put(path, REMOVED, resource)
+
+    def post(self, address: str, resource: str, fields: Mapping[str, Any], value: Any) -> None:
+        self._session.stager.post(address, _encode(fields, value), resource)
+
+
+def make_folder(store: Store, folder: str) -> None:
+    if not os.path.isdir(path := f"{store.layout.state}/{folder}"):
+        osfs.make_dirs(path)
+        if store.durable:
+            osfs.flush([os.path.dirname(path)])

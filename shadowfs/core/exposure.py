@@ -1,0 +1,103 @@
+"""The real files that `txn.path()` hands out.
+
+They live in the shadow directory's `tree`, under their own names, as a layer on top of the rest of
+the staged view. At or below an exposed path that layer is the whole truth. Elsewhere a file in it
+is one that a program put beside its output, and it counts as staged too.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from shadowfs.core import fingerprint, osfs, paths
+from shadowfs.core.errors import PathError
+from shadowfs.core.fingerprint import DIR, FILE, LINK, SPECIAL
+from shadowfs.core.shadow import TREE, Shadow
+from shadowfs.core.staged import GONE, Node
+
+
+def blob_of(path: str) -> str:
+    return f"{TREE}/{path}" if path else TREE
+
+
+class Exposure:
+    def __init__(self, shadow: Shadow) -> None:
+        self._shadow = shadow
+
+    def locate(self, path: str) -> str:
+        return self._shadow.locate(blob_of(path))
+
+    def covers(self, path: str) -> bool:
+        exposed = self._shadow.exposed
+        if not exposed or paths.is_internal(path):
+            return False
+        return path in exposed or any(above in exposed for above in paths.ancestors(path))
+
+    def get(self, path: str) -> Node | None:
+        """What the layer holds at a path."""
+        if paths.is_internal(path):
+            return None
+        full = self.locate(path)
+        if any(os.path.islink(self.locate(above)) for above in paths.ancestors(path)):
+            return None
+        if (info := fingerprint.lstat(full)) is None:
+            return None
+        kind, mode = fingerprint.kind_of(info), fingerprint.mode_of(info)
+        if kind == LINK:
+            return Node(LINK, 0o777, target=os.readlink(full))
+        if kind == SPECIAL:
+            return None  # A socket or a pipe holds no bytes, and belongs to a running program.
+        staged, base = self._shadow.nodes.get(path), self._shadow.bases.get(path)
+        origin = None
+        if staged is not None:
+            origin = staged.origin if staged.kind == kind else None
+        elif base is None or (base.state and base.state.kind == kind):
+            origin = path
+        inherits = staged.inherits and staged.mode == mode if staged else False
+        return Node(kind, mode, blob_of(path) if kind == FILE else None, origin, None, inherits)
+
+    def names(self, path: str) -> list[str]:
+        node = self.get(path)
+        return os.listdir(self.locate(path)) if node and node.kind == DIR else []
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, Node]]:
+        pending = [path]
+        while pending:
+            path = pending.pop()
+            if (node := self.get(path)) is None:
+                continue
+            yield path, node
+            for name in os.listdir(self.locate(path)) if node.kind == DIR else ():
+                if paths.is_reserved(name):
+                    raise PathError(
+                        f"{self.locate(paths.join(path, name))} cannot be committed, since its "
+                        "name belongs to shadowfs; remove it"
+                    )
+                pending.append(paths.join(path, name))
+
+    def place(self, path: str, node: Node, content: str | None, *, share: bool) -> None:
+        """Make the layer hold a node. A file's content is at `content`, linked or copied."""
+        full, now = self.locate(path), self.get(path)
+        if node.kind == SPECIAL:
+            raise PathError(f"{path} is a special file, which cannot go where path() points")
+        if now and now.kind == node.kind and (node.kind == DIR or content == full):
+            if now.mode != node.mode:
+                osfs.chmod(full, node.mode)
+            return
+        if node.kind == GONE or DIR in (node.kind, now and now.kind):
+            osfs.remove_tree(full)
+        if node.kind == GONE:
+            return
+        osfs.make_dirs(os.path.dirname(full), 0o777)
+        made = full if node.kind == DIR else self._shadow.locate(self._shadow.new_name("s"))
+        if node.kind == DIR:
+            osfs.mkdir(made)
+        elif node.target is not None:
+            osfs.symlink(node.target, made)
+        elif content is not None:
+            (osfs.link_or_copy if share else osfs.duplicate)(content, made)
+        if node.kind != LINK:
+            osfs.chmod(made, node.mode)
+        if made != full:
+            osfs.replace(made, full)

@@ -1,0 +1,108 @@
+"""Where everything lives inside `.shadowfs`, and how that directory comes to be."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+from shadowfs.core import lock, metadata, osfs, records
+from shadowfs.core.errors import MissingRoot, PathError, RecoveryError, RootIsFile, ShadowError
+
+NAME = ".shadowfs"
+FORMAT = 1
+FOLDERS = ("open", "aborting", "history", "kept", "archive", "memory", "mail")
+REPAIR = "Run `shadowfs check` to see the damage, and `shadowfs recover --repair` to mend it."
+
+
+class Layout:
+    """The absolute paths of one workspace. None of them is ever stored."""
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        if sys.platform not in ("linux", "darwin"):
+            raise ShadowError(
+                f"shadowfs needs Linux or macOS, and this is {sys.platform}. On Windows, use WSL."
+            )
+        given = os.fsdecode(root)
+        if not given or "\0" in given:
+            raise PathError(f"{given!r} is not a path; give the workspace's directory")
+        if not os.path.exists(given):
+            raise MissingRoot(f"the workspace {given} does not exist; create the directory first")
+        if not os.path.isdir(given):
+            raise RootIsFile(f"the workspace {given} is not a directory; give the one it is in")
+        self.root = os.path.realpath(given)
+        if NAME in self.root.split("/") or self.root == "/":
+            raise PathError(f"{self.root} cannot be a workspace; choose a project's directory")
+        self.state = f"{self.root}/{NAME}"
+        self.format = f"{self.state}/format"
+        self.lock = f"{self.state}/lock"
+        self.journal = f"{self.state}/journal"
+        self.mark = f"{self.state}/journal.last"
+        self.archive = f"{self.state}/archive"
+
+    def folder(self, stage: str, txn_id: str) -> str:
+        """A transaction's directory while it is open, aborting, history or kept."""
+        return f"{self.state}/{stage}/{txn_id}"
+
+    def ids(self, stage: str) -> list[str]:
+        try:
+            return [name for name in os.listdir(f"{self.state}/{stage}") if name[0] != "."]
+        except FileNotFoundError:
+            return []
+
+    def ensure(self) -> None:
+        """Create `.shadowfs` if it is missing, and refuse one that this release cannot use."""
+        if not self.has_format():
+            self._create()
+        for folder in FOLDERS:
+            # Archivers and sync tools drop empty directories.
+            if not os.path.isdir(path := f"{self.state}/{folder}"):
+                if os.path.lexists(path) and not os.path.isdir(path):
+                    raise RecoveryError(f"{path} should be a directory. Move it away.")
+                osfs.make_dirs(path)
+                osfs.flush([self.state])
+
+    def has_format(self) -> bool:
+        if os.path.islink(self.state) or os.path.isfile(self.state):
+            raise RecoveryError(f"{self.state} should be a plain directory. Move it away.")
+        try:
+            text = osfs.read(self.format)
+        except FileNotFoundError:
+            return False
+        except PermissionError as error:
+            reason = "this workspace is private to the user who first opened it"
+            raise PermissionError(error.errno, reason, self.state) from error
+        if not text.strip().isdigit() or len(text) > 10 or int(text) == 0:
+            raise RecoveryError(f"{self.format} is damaged. {REPAIR}")
+        if int(text) > FORMAT:
+            raise ShadowError(
+                f"{self.state} has format {int(text)}, which is newer than this release's "
+                f"{FORMAT}. Upgrade shadowfs; nothing was changed."
+            )
+        return True
+
+    def _create(self) -> None:
+        with suppress(FileExistsError):
+            osfs.mkdir(self.state)
+        lock.Lock(self.lock).run(lambda _: self._populate(), lock.WAIT)
+
+    def _populate(self) -> None:
+        if self.has_format():
+            return
+        if any(self.ids(folder) for folder in FOLDERS):
+            raise RecoveryError(f"{self.format} is missing. {REPAIR}")
+        metadata.make_private(self.state)
+        for folder in FOLDERS:
+            osfs.make_dirs(f"{self.state}/{folder}")
+        osfs.write_atomically(f"{self.state}/.gitignore", b"*\n")
+        osfs.write_atomically(self.journal, segment_header(0))
+        osfs.flush([self.root])
+        self.write_format()  # Last, so that a crash before it starts over.
+
+    def write_format(self) -> None:
+        osfs.write_atomically(self.format, b"%d\n" % FORMAT)
+
+
+def segment_header(position: int) -> bytes:
+    return records.encode({"t": "start", "position": position, "at": int(time.time())})

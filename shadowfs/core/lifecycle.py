@@ -1,0 +1,300 @@
+"""Beginning a transaction, working in it while it is open, and rolling it back."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from shadowfs.core import clock, lock, osfs, records, recovery, status
+from shadowfs.core.errors import (
+    Conflict,
+    LockTimeout,
+    RecoveryError,
+    TransactionClosed,
+    UnknownTransaction,
+)
+from shadowfs.core.records import Record
+from shadowfs.core.shadow import LOG, Gone, Shadow, peek
+from shadowfs.core.staged import Options
+from shadowfs.core.store import Store
+
+T = TypeVar("T")
+REASONS = ("explicit", "conflict", "timeout", "server_restart", "error")
+
+# A live process holds a lock on each shadow directory that it owns; here are this process's.
+_owned: dict[str, int] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_owned.clear)
+
+_WHY = {
+    "explicit": "was rolled back",
+    "conflict": "was rolled back after a conflict",
+    "timeout": "timed out and was rolled back (begin takes a longer timeout, and extend adds time)",
+    "server_restart": "was rolled back because its process died",
+    "error": "was rolled back after an error",
+}
+
+
+def begin(store: Store, options: Options) -> Shadow:
+    if store.settled() is None:
+        with suppress(LockTimeout):  # A live commit needs no recovery, and is not waited for.
+            store.locked(lambda: None, wait=0)
+    shadow = store.shadow(os.urandom(status.ID_LENGTH // 2).hex())
+    since, now = store.position(), time.time()
+    info: Record = {"id": shadow.id, "options": vars(options), "began": now, "pid": os.getpid()}
+    info["deadline"] = None if options.timeout is None else now + options.timeout
+    info.update(since=since, oldest=since, stamp=clock.stamp(store.layout))
+    if store.lookout is not None:
+        info.update(lookout=id(store.lookout), point=store.lookout.now())
+    try:
+        osfs.mkdir(shadow.folder)
+    except FileNotFoundError:
+        store.layout.ensure()
+        osfs.mkdir(shadow.folder)
+    try:
+        if not options.detached:
+            _owned[shadow.folder] = fd = os.open(shadow.folder, os.O_RDONLY)
+            lock.acquire(fd, lock.WAIT)
+        shadow.start(info)
+    except BaseException:
+        disown(shadow)
+        with suppress(OSError):
+            osfs.remove_tree(shadow.folder)
+        raise
+    return shadow
+
+
+def is_ours(shadow: Shadow) -> bool:
+    return shadow.folder in _owned
+
+
+def anchor(shadow: Shadow) -> int | None:
+    """A descriptor that is older than everything this transaction wrote."""
+    return _owned.get(shadow.folder)
+
+
+def disown(shadow: Shadow) -> None:
+    if (fd := _owned.pop(shadow.folder, None)) is not None:
+        lock.release(fd)
+
+
+def _overdue(folder: str, info: Record) -> str | None:
+    """Why a transaction must be rolled back without being asked, if it must."""
+    unowned = info["options"]["detached"] or info.get("proposed")
+    if not (unowned or folder in _owned or lock.is_locked(folder)):
+        return "server_restart"
+    deadline = info["deadline"]
+    return "timeout" if deadline is not None and time.time() >= deadline else None
+
+
+def while_open(store: Store, shadow: Shadow, work: Callable[[], T], wait: float | None = None) -> T:
+    """Call `work` under a transaction's lock, or raise `TransactionClosed`."""
+
+    def checked() -> T:
+        if not shadow.info:
+            raise Gone
+        if shadow.info.get("committing"):
+            store.locked(lambda: _after_interrupted_commit(store, shadow))
+        if reason := _overdue(shadow.folder, shadow.info):
+            close(store, shadow, reason, keep=True)
+            raise Gone
+        return work()
+
+    try:
+        if shadow.outcome is not None:
+            raise Gone
+        return shadow.locked(checked, lock.WAIT if wait is None else wait)
+    except Gone:
+        pass
+    disown(shadow)
+    with suppress(OSError):
+        shadow.close_handles()
+    raise _closed(store, shadow)
+
+
+def _after_interrupted_commit(store: Store, shadow: Shadow) -> None:
+    if not os.path.isdir(shadow.folder):
+        raise Gone
+    # After a power cut the journal can be ahead of the directory's move to history.
+    record = status.find_ending(store, shadow.id, shadow.info["since"])
+    if record is not None and record["t"] == "commit":
+        recovery.finish(store.layout, shadow.id, recovery.steps_of(record))
+        raise Gone
+    recovery.drop_links(shadow.folder)
+    with suppress(OSError):
+        shadow.note(committing=False)
+
+
+def _closed(store: Store, shadow: Shadow) -> TransactionClosed:
+    try:
+        if shadow.outcome is not None:
+            now = status.of_ending(store, shadow.outcome)
+        else:
+            now = status.lookup(store, shadow.id)
+    except UnknownTransaction:
+        if not shadow.info:
+            raise
+        return TransactionClosed(
+            f"transaction {shadow.id} is gone: .shadowfs was removed while it was open, as `git "
+            "clean -fdx` does. Nothing was applied. Begin again.",
+            "error",
+        )
+    if now.state == "committed":
+        return TransactionClosed(f"transaction {now.id} is committed; begin another", "committed")
+    reason = now.reason or "error"
+    way_out = f"`shadowfs reopen {now.id}` brings its work back" if now.kept else "begin another"
+    return TransactionClosed(f"transaction {now.id} {_WHY[reason]}; {way_out}", reason)
+
+
+def close(
+    store: Store, shadow: Shadow, reason: str, *, keep: bool, conflicts: Sequence[Conflict] = ()
+) -> None:
+    """Roll back a transaction whose lock is held. It must work on a full disk."""
+    with suppress(OSError):
+        shadow.close_handles()
+    layout, keep = store.layout, keep and shadow.has_work
+    listed = [[each.resource, each.reason, each.writer, each.writer_txn] for each in conflicts]
+    record = status.ending(shadow.info, "rollback", shadow.ops, reason=reason, conflicts=listed)
+    if message := shadow.info.get("message"):
+        record["message"] = message
+    kept = layout.folder("kept", shadow.id)
+
+    def end() -> None:
+        folder = layout.folder("aborting", shadow.id)
+        if not os.path.isdir(folder):
+            if not os.path.isdir(shadow.folder):
+                raise Gone
+            osfs.replace(shadow.folder, folder)  # That directory is never full, as `kept` can be.
+        shadow.outcome = record
+        if shadow.info.get("committing"):
+            with suppress(OSError):
+                recovery.drop_links(folder)
+        _file_away(store, folder, kept, record)
+
+    try:
+        store.locked(end, shadow.options.wait)
+    finally:
+        if shadow.outcome is not None:
+            disown(shadow)
+    with suppress(OSError):
+        if keep and store.durable:
+            recovery.flush_all(kept)
+            osfs.flush([os.path.dirname(kept), f"{layout.state}/open"])
+        elif not keep and not recovery.held_for(kept):
+            discard(store, kept)
+
+
+def _file_away(store: Store, folder: str, kept: str, record: Record) -> None:
+    with suppress(OSError):
+        log = os.open(f"{folder}/{LOG}", os.O_WRONLY | os.O_APPEND)
+        try:
+            line = records.encode({"t": "info", "ending": record})
+            records.append(log, os.fstat(log).st_size, line)
+        finally:
+            os.close(log)
+    with suppress(OSError):
+        append(store, record)
+    with suppress(OSError):  # Left in `aborting`, it is filed away by the next `reap`.
+        osfs.replace(folder, kept)
+
+
+def append(store: Store, record: Record) -> None:
+    """Add a record that needs no flush, under the commit lock."""
+    make_room(store)
+    store.journal.append(record)
+
+
+def make_room(store: Store) -> None:
+    if store.journal.is_full():
+        store.journal.rotate()
+        store.sweep_due = True
+
+
+def discard(store: Store, folder: str) -> None:
+    """Remove a closed transaction's directory. It is hidden first, so no half of it is seen."""
+    hidden = f"{os.path.dirname(folder)}/.{os.path.basename(folder)}"
+    with suppress(FileNotFoundError):
+        osfs.replace(folder, hidden)
+    osfs.remove_tree(hidden)
+
+
+def reap(store: Store, only: str | None = None) -> None:
+    """Roll back the transactions that have timed out or lost their process."""
+    layout = store.layout
+    if store.settled() is None:
+        store.locked(lambda: None)
+    for txn_id in [only] if only else layout.ids("open"):
+        folder = layout.folder("open", txn_id)
+        if (info := peek(folder)) is None:
+            _reap_nameless(store, txn_id)
+        elif _overdue(folder, info) or info.get("committing"):
+            try:
+                while_open(store, store.shadow(txn_id), lambda: None, wait=0)
+            except (TransactionClosed, LockTimeout, UnknownTransaction):
+                continue
+            except RecoveryError:
+                # A power cut can leave holes in a log that was never flushed.
+                store.locked(lambda: None)
+                set_aside(store, txn_id)
+    if layout.ids("aborting"):
+        store.locked(lambda: _reap_aborted(store))
+
+
+def _reap_aborted(store: Store) -> None:
+    for txn_id in store.layout.ids("aborting"):
+        folder, kept = (store.layout.folder(stage, txn_id) for stage in ("aborting", "kept"))
+        info = peek(folder)
+        if info is None or status.find_ending(store, txn_id, info["since"]):
+            with suppress(OSError):
+                osfs.replace(folder, kept)
+        else:
+            record = status.ending(info, "rollback", info["ops"], reason="error")
+            _file_away(store, folder, kept, info.get("ending") or record)
+
+
+def _reap_nameless(store: Store, txn_id: str) -> None:
+    """A directory without a log is a begin() under way, or the remains of a crash."""
+    folder = store.layout.folder("open", txn_id)
+    with suppress(FileNotFoundError):
+        names = set(os.listdir(folder))
+        if names - {LOG}:
+            set_aside(store, txn_id)
+        elif time.time() - os.stat(folder).st_mtime > 60 and not lock.is_locked(folder):
+            discard(store, folder)
+
+
+def set_aside(store: Store, txn_id: str) -> None:
+    """Close a transaction whose log cannot be replayed, and keep all that is in its directory."""
+    folder = store.layout.folder("open", txn_id)
+
+    def end() -> None:
+        if not os.path.isdir(folder):
+            return
+        record, info = status.find_ending(store, txn_id), peek(folder)
+        if record is not None and record["t"] == "commit":
+            recovery.finish(store.layout, txn_id, recovery.steps_of(record))
+        elif info is None or _overdue(folder, info) or not _replays(txn_id, folder):
+            now = time.time()
+            info = info or {"id": txn_id, "options": {"agent": ""}, "began": now, "deadline": now}
+            record = status.ending(info, "rollback", info.get("ops", 0), reason="server_restart")
+            _file_away(store, folder, store.layout.folder("kept", txn_id), record)
+
+    store.locked(end)
+
+
+def _replays(txn_id: str, folder: str) -> bool:
+    try:
+        Shadow(txn_id, folder).load()
+    except RecoveryError:
+        return False
+    return True
+
+
+def drop_kept(store: Store, txn_id: str) -> None:
+    """Remove the kept work of an attempt that is being redone, unless it holds somebody's save."""
+    kept = store.layout.folder("kept", txn_id)
+    if os.path.isdir(kept) and not recovery.held_for(kept):
+        discard(store, kept)

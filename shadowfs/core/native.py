@@ -1,0 +1,117 @@
+"""System calls that Python's `os` lacks on some platform. ctypes is imported on first use."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+from functools import cache
+from typing import Any
+
+# File systems whose syncfs really reaches the disk; FUSE, for one, may ignore it.
+_LOCAL_FILE_SYSTEMS = {
+    0xEF53,  # ext2, ext3, ext4
+    0x58465342,  # XFS
+    0x9123683E,  # Btrfs
+    0xF2F52010,  # F2FS
+    0x01021994,  # tmpfs
+    0x794C7630,  # overlay
+}
+_SYNC_FILE_RANGE_WRITE = 2
+_XATTR_NOFOLLOW = 1
+
+
+@cache
+def libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int, path: str | None = None) -> int:
+    """Turn a C function's -1 into the usual OSError."""
+    if result < 0:
+        import ctypes
+
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), path)
+    return result
+
+
+@cache
+def _syncfs_reports_errors() -> bool:
+    major, minor = os.uname().release.partition("-")[0].split(".")[:2]
+    return (int(major), int(minor)) >= (5, 8)
+
+
+def can_syncfs(fd: int) -> bool:
+    import ctypes
+
+    statfs = (ctypes.c_ulong * 32)()
+    known = libc().fstatfs(fd, statfs) == 0 and statfs[0] & 0xFFFFFFFF in _LOCAL_FILE_SYSTEMS
+    return bool(known) and _syncfs_reports_errors()
+
+
+def syncfs(fd: int) -> None:
+    checked(libc().syncfs(fd))
+
+
+def start_writeback(fd: int) -> None:
+    """Only a hint: the fsync that follows reports any error."""
+    import ctypes
+
+    libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+
+
+if sys.platform == "darwin":
+
+    def _sized(function: Any, path: str, *before: bytes, after: tuple[int, ...]) -> bytes:
+        import ctypes
+
+        name = os.fsencode(path)
+        size = checked(function(name, *before, None, ctypes.c_size_t(0), *after), path)
+        buffer = ctypes.create_string_buffer(size)
+        size = checked(function(name, *before, buffer, ctypes.c_size_t(size), *after), path)
+        return buffer.raw[:size]
+
+    def _listxattr(path: str) -> list[str]:
+        if not isinstance(os, type(sys)):  # pyfakefs: the path means nothing to the kernel.
+            return []
+        names = _sized(libc().listxattr, path, after=(_XATTR_NOFOLLOW,))
+        return [os.fsdecode(name) for name in names.split(b"\0") if name]
+
+    def getxattr(path: str, name: str) -> bytes:
+        return _sized(libc().getxattr, path, os.fsencode(name), after=(0, _XATTR_NOFOLLOW))
+
+    def setxattr(path: str, name: str, value: bytes) -> None:
+        import ctypes
+
+        names = os.fsencode(path), os.fsencode(name)
+        size = ctypes.c_size_t(len(value))
+        checked(libc().setxattr(*names, value, size, 0, _XATTR_NOFOLLOW), path)
+
+    def removexattr(path: str, name: str) -> None:
+        checked(libc().removexattr(os.fsencode(path), os.fsencode(name), _XATTR_NOFOLLOW), path)
+
+else:
+
+    def _listxattr(path: str) -> list[str]:
+        return os.listxattr(path, follow_symlinks=False)
+
+    def getxattr(path: str, name: str) -> bytes:
+        return os.getxattr(path, name, follow_symlinks=False)
+
+    def setxattr(path: str, name: str, value: bytes) -> None:
+        os.setxattr(path, name, value, follow_symlinks=False)
+
+    def removexattr(path: str, name: str) -> None:
+        os.removexattr(path, name, follow_symlinks=False)
+
+
+def listxattr(path: str) -> list[str]:
+    try:
+        return _listxattr(path)
+    except OSError as error:
+        if error.errno in (errno.ENOTSUP, errno.EOPNOTSUPP):
+            return []
+        raise

@@ -1,0 +1,278 @@
+"""The only place that changes the workspace or `.shadowfs`.
+
+Each name in `MUTATING` makes exactly one system call, and everything else here is built from
+them. Callers write `osfs.link(...)`, never `from osfs import link`, so that the fault injector can
+stand in for any one call.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from types import ModuleType
+
+from shadowfs.core import native
+
+MUTATING = (
+    "create",
+    "write",
+    "truncate",
+    "clone",
+    "mkdir",
+    "rmdir",
+    "link",
+    "symlink",
+    "unlink",
+    "replace",
+    "chmod",
+    "chown",
+    "utime",
+    "setxattr",
+    "removexattr",
+    "fsync",
+    "syncfs",
+)
+CHUNK = 1 << 20
+
+# syncfs also waits for other programs' data, so it only pays for a large batch.
+_SYNCFS_FROM = 32
+_FICLONE = 0x40049409
+_NO_LINKS = {errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS}
+
+
+def backend() -> object:
+    """The `os` module in use, which pyfakefs swaps for its own."""
+    return os
+
+
+def simulated() -> bool:
+    """Whether descriptors are pyfakefs's, and so must never reach the kernel."""
+    return not isinstance(os, ModuleType)
+
+
+def create(path: str, mode: int = 0o666, flags: int = os.O_WRONLY | os.O_EXCL) -> int:
+    return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, mode)
+
+
+def write(fd: int, data: bytes | memoryview) -> int:
+    return os.write(fd, data)
+
+
+def truncate(fd: int, size: int) -> None:
+    os.ftruncate(fd, size)
+
+
+def clone(source_fd: int, fd: int) -> bool:
+    """Share the source's blocks, where the file system has reflinks."""
+    if sys.platform != "linux" or simulated():
+        return False
+    import fcntl
+
+    try:
+        fcntl.ioctl(fd, _FICLONE, source_fd)
+    except OSError:
+        return False
+    return True
+
+
+def mkdir(path: str, mode: int = 0o700) -> None:
+    os.mkdir(path, mode)
+
+
+def rmdir(path: str, at: int | None = None) -> None:
+    os.rmdir(path, dir_fd=at)
+
+
+def link(source: str, path: str, at: int | None = None) -> None:
+    os.link(source, path, dst_dir_fd=at, follow_symlinks=False)
+
+
+def symlink(target: str, path: str) -> None:
+    os.symlink(target, path)
+
+
+def unlink(path: str, at: int | None = None) -> None:
+    os.unlink(path, dir_fd=at)
+
+
+def replace(source: str, path: str, at: int | None = None) -> None:
+    os.replace(source, path, dst_dir_fd=at)
+
+
+def chmod(path: str, mode: int, at: int | None = None) -> None:
+    os.chmod(path, mode, dir_fd=at)
+
+
+def chown(path: str, uid: int, gid: int) -> None:
+    os.chown(path, uid, gid, follow_symlinks=False)
+
+
+def utime(path: str, mtime_ns: int) -> None:
+    os.utime(path, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
+
+
+def setxattr(path: str, name: str, value: bytes) -> None:
+    native.setxattr(path, name, value)
+
+
+def removexattr(path: str, name: str) -> None:
+    native.removexattr(path, name)
+
+
+def fsync(fd: int) -> None:
+    # A failed fsync may have dropped the dirty pages, so no caller ever tries it again.
+    if sys.platform == "darwin" and not simulated():
+        import fcntl
+
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(fd)
+
+
+def syncfs(fd: int) -> None:
+    native.syncfs(fd)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    done = write(fd, data) if data else 0
+    while done < len(data):
+        done += write(fd, memoryview(data)[done:])
+
+
+def write_new(path: str, data: bytes, mode: int = 0o666) -> None:
+    fd = create(path, mode)
+    try:
+        write_all(fd, data)
+    finally:
+        os.close(fd)
+
+
+def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
+    """Replace one of shadowfs's own small files whole."""
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        write_new(temporary, data, 0o600)
+        if durable:
+            flush([temporary])
+        replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            unlink(temporary)
+        raise
+    if durable:
+        flush([os.path.dirname(path)])
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def copy(source: str, path: str) -> None:
+    """Make a private copy of a regular file: a reflink if possible, else a streamed copy."""
+    source_fd = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        fd = create(path)
+        try:
+            if not clone(source_fd, fd):
+                while chunk := os.read(source_fd, CHUNK):
+                    write_all(fd, chunk)
+        finally:
+            os.close(fd)
+    finally:
+        os.close(source_fd)
+
+
+def duplicate(source: str, path: str) -> None:
+    """Copy a file or a symlink, with its mode and mtime."""
+    info = os.lstat(source)
+    if stat.S_ISLNK(info.st_mode):
+        symlink(os.readlink(source), path)
+        return
+    if not stat.S_ISREG(info.st_mode):
+        raise OSError(errno.ENOTSUP, "a special file cannot be copied", source)
+    copy(source, path)
+    chmod(path, stat.S_IMODE(info.st_mode))
+    utime(path, info.st_mtime_ns)
+
+
+def try_link(source: str, path: str, at: int | None = None) -> bool:
+    """Make a hard link. False where the file system, or the file's owner, allows none."""
+    try:
+        link(source, path, at)
+    except OSError as error:
+        if error.errno in _NO_LINKS:
+            return False
+        raise
+    return True
+
+
+def link_or_copy(source: str, path: str) -> None:
+    if try_link(source, path):
+        return
+    # The copy gets its name only when it is whole, since recovery trusts the name.
+    partial = f"{path}.tmp"
+    remove_tree(partial)
+    duplicate(source, partial)
+    if not os.path.islink(partial):
+        flush([partial])
+    replace(partial, path)
+
+
+def make_dirs(path: str, mode: int = 0o700) -> None:
+    if not os.path.isdir(path):
+        make_dirs(os.path.dirname(path), mode)
+        with suppress(FileExistsError):
+            mkdir(path, mode)
+
+
+def remove_tree(path: str) -> None:
+    """Remove something inside `.shadowfs`, whatever it is and whether or not it exists."""
+    pending = [(path, False)]
+    while pending:
+        path, emptied = pending.pop()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            mode = os.lstat(path).st_mode
+            if not stat.S_ISDIR(mode):
+                unlink(path)
+            elif emptied:
+                rmdir(path)
+            else:
+                if mode & 0o700 != 0o700:
+                    chmod(path, 0o700)
+                pending.append((path, True))
+                pending.extend((f"{path}/{name}", False) for name in os.listdir(path))
+
+
+def flush(paths: Collection[str], anchor: int | None = None) -> None:
+    """Make files and directories durable, as one batch.
+
+    `anchor` is a descriptor on their file system. syncfs reports the write errors since that
+    descriptor was opened, so it must be older than the writes.
+    """
+    real = sys.platform == "linux" and not simulated()
+    if real and anchor is not None and len(paths) >= _SYNCFS_FROM and native.can_syncfs(anchor):
+        syncfs(anchor)
+        return
+    if real and len(paths) > 2:
+        for path in paths:
+            with suppress(PermissionError):
+                fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    native.start_writeback(fd)
+                finally:
+                    os.close(fd)
+    for path in paths:
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except PermissionError:
+            os.sync()  # The only way to flush what its owner may not open.
+            continue
+        try:
+            fsync(fd)
+        finally:
+            os.close(fd)

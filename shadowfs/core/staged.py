@@ -1,0 +1,76 @@
+"""The records that make up a transaction's staged work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shadowfs.core.fingerprint import Fingerprint, State, state_from
+from shadowfs.core.plan import Span
+
+GONE = "-"
+
+
+@dataclass(frozen=True)
+class Options:
+    agent: str = "default"
+    timeout: float | None = 60.0
+    serializable: bool = False
+    merge: bool = False
+    strict_mtime: bool = False
+    detached: bool = False
+    wait: float = 60.0
+
+
+class Node(NamedTuple):
+    """What a path holds in a transaction's view."""
+
+    kind: str  # A fingerprint kind, or GONE.
+    mode: int = 0
+    blob: str | None = None  # The content, in the shadow directory. Without one, the origin's.
+    origin: str | None = None  # The real path whose owner and xattrs it carries on.
+    target: str | None = None  # Of a symlink.
+    inherits: bool = False  # It is new, and nobody has chosen its mode.
+    touched: bool = False  # Its mtime is a change in itself.
+
+
+class Base(NamedTuple):
+    """What a path held when the transaction first touched it."""
+
+    seen: Fingerprint
+    since: int  # The journal position from which a commit to it counts as a conflict.
+    stale: bool = False  # It had changed already, after begin().
+    guard: bool = False  # It is checked at commit even if it is not staged.
+    label: str | None = None  # The resource, if it is not a file of the user's.
+    copy: Span | None = None  # Its bytes, in the `bases` pack.
+    read: bool = False  # The transaction has seen its content.
+    listing: str | None = None  # For a directory whose names matter, their digest.
+
+    @property
+    def state(self) -> State | None:
+        return self.seen.state
+
+
+class Post(NamedTuple):
+    """A file that learns its place only at commit, since commit order decides it."""
+
+    blob: str
+    address: str
+    label: str
+
+
+def _base(fields: list[Any]) -> Base:
+    (state, *times), since, stale, guard, label, copy, read, listing = fields
+    seen = Fingerprint(state_from(state), *times)
+    return Base(seen, since, stale, guard, label, copy and (copy[0], copy[1]), read, listing)
+
+
+# Each table of a transaction, and how to read one of its values back from JSON.
+TABLES: dict[str, Callable[[Any], Any]] = {
+    "nodes": lambda fields: Node(*fields),
+    "bases": _base,
+    "posts": lambda fields: Post(*fields),
+    "exposed": bool,
+    "expected": list,
+}

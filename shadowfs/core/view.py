@@ -1,0 +1,237 @@
+"""A transaction's view: the real tree with its staged work laid over it."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+
+from shadowfs.core import clock, fingerprint, osfs, pack, paths
+from shadowfs.core.exposure import Exposure, blob_of
+from shadowfs.core.fingerprint import DIR, FILE, LINK, SPECIAL
+from shadowfs.core.shadow import Shadow
+from shadowfs.core.staged import GONE, Base, Node
+from shadowfs.core.store import Store
+from shadowfs.core.tree import fold
+
+REMOVED = Node(GONE)
+
+
+class View:
+    """With an empty shadow that is never saved, this is also the view of the committed state."""
+
+    def __init__(self, store: Store, shadow: Shadow) -> None:
+        self.store = store
+        self.shadow = shadow
+        self.tree = store.tree
+        self.exposure = Exposure(shadow)
+        self.followed: list[str] = []  # The symlinks that the last `resolve` went through.
+        self._looks: dict[str, os.stat_result | None] = {}
+
+    def refresh(self) -> None:
+        """Forget what the real tree looked like during the last operation."""
+        self._looks = {}
+
+    def _real(self, path: str) -> os.stat_result | None:
+        looks = self._looks
+        if path not in looks:
+            looks[path] = self.tree.lstat(path) if self._is_real_dir(paths.parent(path)) else None
+        return looks[path]
+
+    def _is_real_dir(self, path: str) -> bool:
+        """Whether the real tree shows through at this directory."""
+        if not path:
+            return True
+        if path in self.shadow.nodes:
+            state = self.shadow.bases[path].state
+            if state is None or state.kind != DIR:
+                return False
+        info = self._real(path)
+        return info is not None and fingerprint.kind_of(info) == DIR
+
+    def get(self, path: str) -> Node | None:
+        if not self.shadow.exposed:
+            return self._beneath(path)
+        upper = self.exposure.get(path)
+        if self.exposure.covers(path) or (upper and upper.kind != DIR):
+            return upper
+        lower = self._beneath(path)
+        return lower if upper is None or (lower and lower.kind == DIR) else upper
+
+    def _beneath(self, path: str) -> Node | None:
+        if (node := self.shadow.nodes.get(path)) is not None:
+            return None if node.kind == GONE else node
+        if (info := self._real(path)) is None:
+            return None
+        if (kind := fingerprint.kind_of(info)) == LINK:
+            return Node(LINK, 0o777, None, path, os.readlink(self.tree.full(path)))
+        return Node(kind, fingerprint.mode_of(info), None, path)
+
+    def real_names(self, path: str) -> list[str]:
+        return self.tree.names(path) if self._is_real_dir(path) else []
+
+    def names(self, path: str) -> list[str]:
+        shadow = self.shadow
+        names = set()
+        if not self.exposure.covers(path):
+            names.update(self.real_names(path))
+            for name in shadow.staged_in.get(path, ()):
+                if shadow.nodes[paths.join(path, name)].kind == GONE:
+                    names.discard(name)
+                else:
+                    names.add(name)
+        if shadow.exposed:
+            names.update(self.exposure.names(path))
+            names = {name for name in names if self.get(paths.join(path, name))}
+        return sorted(names)
+
+    def walk(self, path: str) -> Iterator[tuple[str, Node]]:
+        """A path and everything below it, parents first, without following symlinks."""
+        pending = [path]
+        while pending:
+            path = pending.pop()
+            if (node := self.get(path)) is not None:
+                yield path, node
+                if node.kind == DIR:
+                    pending.extend(paths.join(path, name) for name in reversed(self.names(path)))
+
+    def resolve(self, given: object, *, follow: bool = True) -> str:
+        self.followed = []
+
+        def step(directory: str, name: str, last: bool) -> tuple[str, str | None]:
+            if self.tree.folds_case and self.get(paths.join(directory, name)) is None:
+                folded = fold(name)
+                name = next((own for own in self.names(directory) if fold(own) == folded), name)
+            node = self.get(path := paths.join(directory, name))
+            if node is not None and node.kind == LINK and (follow or not last):
+                self.followed.append(path)
+                return path, node.target
+            if node is not None and node.kind != DIR and not last:
+                raise paths.os_error(errno.ENOTDIR, path)
+            return path, None
+
+        return paths.resolve(self.tree.root, given, step)
+
+    def content(self, node: Node) -> str:
+        """Where a file's bytes are."""
+        return self.shadow.locate(node.blob) if node.blob else self.tree.full(node.origin or "")
+
+    def touch(self, path: str, label: str | None = None) -> Base:
+        """A path's base, which is taken now if this is the first touch."""
+        if (base := self.shadow.bases.get(path)) is None:
+            base = self._look(path, label, keep=self.shadow.options.merge)
+            self.shadow.set("bases", path, base)
+        return base
+
+    def touch_content(self, path: str, label: str | None = None, *, latest: bool = False) -> Base:
+        """Touch a file whose bytes are being read, and keep them for a merge.
+
+        With `latest`, what is staged next is made from the bytes that are there now, so they
+        become the base even if an earlier read saw others.
+        """
+        first = self.shadow.bases.get(path)
+        if first is not None and first.read and not latest:
+            return first
+        base = self._look(path, label, keep=label is None, known=first)._replace(read=True)
+        if first is not None:
+            if first.state == base.state:
+                base = first._replace(copy=base.copy, read=True)
+            elif first.read and first.guard:
+                return first
+            else:
+                base = base._replace(stale=True, guard=first.guard, since=first.since)
+        if base != first:
+            self.shadow.set("bases", path, base)
+        return base
+
+    def _look(self, path: str, label: str | None, *, keep: bool, known: Base | None = None) -> Base:
+        info = self.shadow.info
+        real = None if known is None and self.exposure.covers(path) else self._real(path)
+        seen, data = fingerprint.take(self.tree.full(path), real, pack.MAX_TEXT if keep else -1)
+        stale = clock.changed_since(self.store.layout, seen.ctime, info["stamp"])
+        lookout = self.store.lookout
+        if not stale and lookout is not None and info.get("lookout") == id(lookout):
+            stale = lookout.removed_since(path, info["point"])
+        copy = known.copy if known and known.state == seen.state else None
+        if copy is None and data is not None and pack.is_text(data):
+            [copy] = pack.add(self.shadow.locate(pack.BASES), data)
+        return Base(seen, info["since"], stale, False, label, copy)
+
+    def guard(self, path: str, label: str | None = None) -> None:
+        """Have the commit check a path that may not be staged."""
+        if not (base := self.touch(path, label)).guard:
+            self.shadow.set("bases", path, base._replace(guard=True))
+
+    def pin_listing(self, path: str, label: str | None = None) -> None:
+        """Have the commit check that a real directory has gained and lost no name."""
+        base = self.touch(path, label)
+        if base.listing is None and base.state and base.state.kind == DIR:
+            listing = fingerprint.listing_digest(self.tree.names(path))
+            self.shadow.set("bases", path, base._replace(listing=listing))
+
+    def put(self, path: str, node: Node, label: str | None = None) -> None:
+        """Stage one path. Its parent exists in the view, and a directory that goes is empty."""
+        self.touch(path, label)
+        if node.kind != DIR and not self.exposure.covers(path):
+            self.pin_listing(path, label)
+        if self.exposure.covers(path):
+            content = self.content(node) if node.kind == FILE else None
+            share = node.blob is not None and not self.shadow.info.get("savepoints")
+            self.exposure.place(path, node, content, share=share)
+            if node.kind == FILE:
+                self.shadow.orphan(node)
+                node = node._replace(blob=blob_of(path))
+        elif self.shadow.exposed and (upper := self.exposure.get(path)):
+            if node.blob == upper.blob and node.kind == FILE:
+                node = self.detach(node)
+            if node.kind != DIR or upper.kind != DIR:
+                self.exposure.place(path, REMOVED, None, share=False)
+        self.shadow.set("nodes", path, node)
+
+    def detach(self, node: Node) -> Node:
+        """A node that stays good when the path it came from is removed."""
+        if node.blob is None or node.blob[0] == "f":
+            return node
+        blob = self.shadow.new_name()
+        osfs.link_or_copy(self.shadow.locate(node.blob), self.shadow.locate(blob))
+        return node._replace(blob=blob)
+
+    def staged(self) -> dict[str, Node]:
+        """Every staged path, with what programs have done to the exposed ones."""
+        shadow = self.shadow
+        staged = dict(shadow.nodes)
+        if not shadow.exposed:
+            return staged
+        for path, base in list(shadow.bases.items()):
+            there = base.state is not None and base.state.kind != SPECIAL
+            if (there or path in staged) and self.exposure.covers(path):
+                if self.exposure.get(path) is None:
+                    staged[path] = REMOVED
+        for path, node in self.exposure.walk():
+            if not self.exposure.covers(path) and node.kind == DIR:
+                lower = self._beneath(path)
+                if lower is not None and lower.kind == DIR:
+                    continue
+            state = self.touch(path).state
+            if path in staged or state is None or not self._is_unchanged(node, state):
+                fresh = state is None and path not in shadow.nodes
+                staged[path] = node._replace(origin=None) if fresh else node
+        self._clear_beneath(staged)
+        return staged
+
+    def _is_unchanged(self, node: Node, state: fingerprint.State) -> bool:
+        if node.kind == FILE:
+            return fingerprint.of(self.content(node)).state == state
+        return (node.kind, node.mode, node.target or "") == (state.kind, state.mode, state.digest)
+
+    def _clear_beneath(self, staged: dict[str, Node]) -> None:
+        """A directory that a program removed or replaced takes everything in it along."""
+        for path, node in list(staged.items()):
+            state = self.shadow.bases[path].state
+            if node.kind != DIR and state is not None and state.kind == DIR:
+                if self.shadow.bases[path].listing is None:
+                    raise paths.os_error(errno.EISDIR, path)
+                for name in self.tree.names(path):
+                    base = self.shadow.bases.get(child := paths.join(path, name))
+                    if base and base.state and base.state.kind == SPECIAL:
+                        staged[child] = REMOVED

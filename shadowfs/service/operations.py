@@ -1,0 +1,141 @@
+"""The operations that `stage` takes, and their parameters."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shadowfs.core import plan
+from shadowfs.core.errors import InvalidValue
+from shadowfs.transaction import Transaction
+from shadowfs_memstore import Space
+
+Params = Mapping[str, Any]
+Types = Mapping[str, type | tuple[type, ...]]
+BROADCAST = "broadcast"
+_NUMBER = (int, float)
+
+
+@dataclass(frozen=True)
+class Operation:
+    run: Callable[[Transaction, Params], str | None]  # Gives the resource, unless it is `path`.
+    required: Types
+    optional: Types = field(default_factory=dict)
+
+
+def content_of(params: Params) -> bytes:
+    encoding = params.get("encoding") or "utf-8"
+    if encoding not in ("utf-8", "base64"):
+        raise InvalidValue(f"encoding must be utf-8 or base64, not {encoding!r}")
+    try:
+        if encoding == "base64":
+            return base64.b64decode(params["content"], validate=True)
+        return str(params["content"]).encode()
+    except ValueError as error:
+        raise InvalidValue(f"the content is not valid {encoding}: {error}") from error
+
+
+def _edit(txn: Transaction, params: Params) -> None:
+    everywhere = bool(params.get("replace_all"))
+    txn.edit(params["path"], params["old_string"], params["new_string"], replace_all=everywhere)
+
+
+def _memory_set(txn: Transaction, params: Params) -> str:
+    (txn.shared_memory if params.get("shared") else txn.memory)[params["key"]] = params["content"]
+    return _memory_resource(txn, params)
+
+
+def _memory_delete(txn: Transaction, params: Params) -> str:
+    del (txn.shared_memory if params.get("shared") else txn.memory)[params["key"]]
+    return _memory_resource(txn, params)
+
+
+def _memory_resource(txn: Transaction, params: Params) -> str:
+    return Space(None if params.get("shared") else txn.agent).resource(params["key"])
+
+
+def _message_send(txn: Transaction, params: Params) -> str:
+    options: dict[str, Any] = {
+        "type": params.get("msg_type") or "data",
+        "reply_to": params.get("reply_to"),
+        "ttl": params.get("ttl_seconds"),
+    }
+    if params["to_id"] == BROADCAST:
+        return f"msg:{txn.broadcast(params['content'], **options)}"
+    return f"msg:{txn.send(params['to_id'], params['content'], **options)}"
+
+
+OPERATIONS = {
+    "fs_write": Operation(
+        lambda txn, p: txn.write_bytes(p["path"], content_of(p)),
+        {"path": str, "content": str},
+        {"encoding": str, "if_match": str},
+    ),
+    "fs_edit": Operation(
+        _edit,
+        {"path": str, "old_string": str, "new_string": str},
+        {"replace_all": bool, "if_match": str},
+    ),
+    "fs_delete": Operation(
+        lambda txn, p: txn.delete(p["path"], recursive=bool(p.get("recursive"))),
+        {"path": str},
+        {"recursive": bool, "if_match": str},
+    ),
+    "fs_rename": Operation(
+        lambda txn, p: txn.rename(p["path"], p["to"]), {"path": str, "to": str}, {"if_match": str}
+    ),
+    "fs_mkdir": Operation(lambda txn, p: txn.mkdir(p["path"], exist_ok=True), {"path": str}),
+    "fs_chmod": Operation(
+        lambda txn, p: txn.chmod(p["path"], p["mode"]),
+        {"path": str, "mode": int},
+        {"if_match": str},
+    ),
+    "fs_symlink": Operation(
+        lambda txn, p: txn.symlink(p["path"], p["target"]), {"path": str, "target": str}
+    ),
+    "memory_set": Operation(_memory_set, {"key": str, "content": object}, {"shared": bool}),
+    "memory_delete": Operation(_memory_delete, {"key": str}, {"shared": bool}),
+    "message_send": Operation(
+        _message_send,
+        {"to_id": str, "content": object},
+        {"msg_type": str, "reply_to": str, "ttl_seconds": _NUMBER},
+    ),
+}
+
+
+def validate(op_type: object, params: object) -> Operation:
+    """Parameters that the operation does not know, such as Hollow's `priority`, are ignored."""
+    if not isinstance(op_type, str) or op_type not in OPERATIONS:
+        raise InvalidValue(f"unknown operation {op_type!r}; use one of {', '.join(OPERATIONS)}")
+    if not isinstance(params, Mapping):
+        raise InvalidValue(f"the parameters of {op_type} must be an object")
+    operation = OPERATIONS[op_type]
+    for name, kind in {**operation.required, **operation.optional}.items():
+        if name in operation.required and name not in params:
+            raise InvalidValue(f"{op_type} needs the parameter {name}")
+        value = params.get(name)
+        if not isinstance(value, kind) and (value is not None or name in operation.required):
+            wanted = "number" if isinstance(kind, tuple) else kind.__name__
+            raise InvalidValue(f"{name} of {op_type} must be {wanted}, not {type(value).__name__}")
+    return operation
+
+
+def apply(txn: Transaction, op_type: str, params: Params) -> str:
+    """Stage one operation, and name its resource."""
+    operation = validate(op_type, params)
+    if "path" not in operation.required:
+        return operation.run(txn, params) or ""
+    session = txn._session
+    follow = op_type in ("fs_write", "fs_edit", "fs_chmod")
+    path = session.look(lambda: session.view.resolve(params["path"], follow=follow))
+
+    # Nobody may commit between the write and its condition.
+    def both() -> None:
+        operation.run(txn, params)
+        if "if_match" in operation.optional and params.get("if_match") is not None:
+            session.stager.expect_at(path, params["if_match"])
+
+    session.look(both)
+    return plan.resource_of(path)

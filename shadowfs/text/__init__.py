@@ -1,0 +1,1 @@
+"""Text: editing, diffing and merging, without changing a byte that nobody edited."""

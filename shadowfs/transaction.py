@@ -1,0 +1,276 @@
+"""The public `Transaction`. It composes the engine's parts, and holds no rules of its own."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, MutableMapping
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import IO, Any, Self, TypeVar
+
+from shadowfs.core import documents, lifecycle, values
+from shadowfs.core.commit import Receipt
+from shadowfs.core.errors import Conflict, ConflictError, InvalidValue, TransactionClosed
+from shadowfs.core.keeper import Keeper
+from shadowfs.core.paths import PathArg
+from shadowfs.core.plan import Change
+from shadowfs.core.session import Session
+from shadowfs.text import edit as editing
+from shadowfs_mailbox import Mailbox, Message
+from shadowfs_memstore import Memory, Space
+
+T = TypeVar("T")
+
+
+class Transaction:
+    """Staged files, memory and messages that commit together or not at all.
+
+    Get one from `Workspace.begin`. As a context manager it commits on exit, and rolls back on an
+    exception. Several threads may share it.
+    """
+
+    def __init__(self, session: Session, keeper: Keeper) -> None:
+        self._session = session
+        self._keeper = keeper
+        self._files = session.stager
+        self._documents = documents.Staged(session)
+        self._ended_here = False
+
+    @property
+    def id(self) -> str:
+        return self._session.shadow.id
+
+    @property
+    def agent(self) -> str:
+        return self._session.shadow.options.agent
+
+    def __repr__(self) -> str:
+        return f"<Transaction {self.id} of {self.agent!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._ended_here:
+            return
+        if error is None:
+            self.commit()
+            return
+        ours = isinstance(error, ConflictError) and error.txn_id == self.id
+        conflicts = error.conflicts if ours and isinstance(error, ConflictError) else None
+        keep = ours and self._session.keep_conflicted
+        with suppress(TransactionClosed):
+            reason = "conflict" if ours else "error"
+            self._end(lambda: self._session.rollback(reason, keep=keep, conflicts=conflicts))
+
+    def _end(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        finally:
+            self._keeper.ended(self._session.shadow)
+
+    # The ends of a transaction
+
+    def commit(self, *, message: str | None = None) -> Receipt:
+        """Apply everything, or raise and apply nothing. Closes the handles from `open` first."""
+        if message is not None:
+            values.name(message, "the message")
+        try:
+            return self._end(lambda: self._session.commit(message))
+        finally:
+            # After a timeout nothing was ended here, so a `with` block must still raise.
+            ending = self._session.shadow.outcome
+            self._ended_here = ending is not None and ending.get("reason") != "timeout"
+
+    def rollback(self, reason: str = "explicit") -> None:
+        """Drop the staged work. For any reason but explicit or error, the work is kept."""
+        values.choice(reason, "reason", lifecycle.REASONS)
+        self._end(lambda: self._session.rollback(reason, keep=reason not in ("explicit", "error")))
+        self._ended_here = True
+
+    def extend(self, seconds: float) -> None:
+        """Move the timeout later by this many seconds."""
+        self._session.extend(values.seconds(seconds, "the extension"))
+
+    # Looking
+
+    def changes(self) -> list[Change]:
+        """What a commit would change."""
+        return self._session.changes()
+
+    def conflicts(self) -> list[Conflict]:
+        """The conflicts that a commit would meet now."""
+        return self._session.conflicts()
+
+    def expect(self, path: PathArg, version: str) -> None:
+        """Conflict unless the file still has this version, from `Workspace.version`."""
+        self._session.look(lambda: self._files.expect(path, version))
+
+    # Files
+
+    def read_bytes(self, path: PathArg) -> bytes:
+        with self.open(path, "rb") as file:
+            data: bytes = file.read()
+        return data
+
+    def read_text(self, path: PathArg, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self.read_bytes(path).decode(encoding, errors)
+
+    def write_bytes(self, path: PathArg, data: bytes | bytearray | memoryview) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InvalidValue(f"write_bytes takes bytes, not {type(data).__name__}")
+        self._session.stage(lambda: self._files.write(self._files.locate(path), bytes(data)))
+
+    def write_text(
+        self, path: PathArg, text: str, encoding: str = "utf-8", errors: str = "strict"
+    ) -> None:
+        if not isinstance(text, str):
+            raise InvalidValue(f"write_text takes a string, not {type(text).__name__}")
+        self.write_bytes(path, text.encode(encoding, errors))
+
+    def open(
+        self,
+        path: PathArg,
+        mode: str = "r",
+        buffering: int = -1,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = "",
+    ) -> IO[Any]:
+        """Like the built-in, but text is UTF-8 and newlines are not translated by default."""
+        options = _open_options(mode, buffering, encoding, errors, newline)
+        if set(mode) & set("wax+"):
+            return self._session.stage(lambda: self._files.open(path, mode, **options))
+
+        def for_reading() -> IO[Any]:
+            handle: IO[Any] = open(self._session.reader.open(path), mode, **options)  # noqa: SIM115
+            self._session.shadow.handles[handle] = 0
+            return handle
+
+        return self._session.look(for_reading)
+
+    def edit(
+        self,
+        path: PathArg,
+        old: str,
+        new: str,
+        *,
+        replace_all: bool = False,
+        encoding: str | None = None,
+    ) -> None:
+        """Replace text that occurs exactly once. Every other byte stays as it is."""
+
+        def change(name: str, data: bytes) -> bytes:
+            return editing.edit(name, data, old, new, replace_all=replace_all, encoding=encoding)
+
+        self._session.stage(lambda: self._files.rewrite(path, change))
+
+    def delete(self, path: PathArg, *, recursive: bool = False) -> None:
+        """Delete a file, a symlink or an empty directory; with `recursive`, any directory."""
+        self._session.stage(lambda: self._files.delete(path, recursive=recursive))
+
+    def rename(self, src: PathArg, dst: PathArg) -> None:
+        """Like `os.replace`."""
+        self._session.stage(lambda: self._files.rename(src, dst))
+
+    def mkdir(self, path: PathArg, *, exist_ok: bool = False) -> None:
+        self._session.stage(lambda: self._files.mkdir(path, exist_ok=exist_ok))
+
+    def chmod(self, path: PathArg, mode: int) -> None:
+        self._session.stage(lambda: self._files.chmod(path, mode))
+
+    def symlink(self, path: PathArg, target: PathArg) -> None:
+        """Make `path` a link to `target`."""
+        self._session.stage(lambda: self._files.symlink(path, target))
+
+    def exists(self, path: PathArg) -> bool:
+        return self._session.look(lambda: self._session.reader.kind(path)) is not None
+
+    def listdir(self, path: PathArg = ".") -> list[str]:
+        """The names in a directory, sorted."""
+        return self._session.look(lambda: self._session.reader.listdir(path))
+
+    def glob(self, pattern: PathArg) -> list[str]:
+        """The paths that match, relative to the root and sorted."""
+        return self._session.look(lambda: self._session.reader.glob(pattern))
+
+    def path(self, path: PathArg) -> Path:
+        """A real path that holds a private copy, for any library or program to work on."""
+        return Path(self._session.stage(lambda: self._files.expose(path)))
+
+    # Memory and messages
+
+    @property
+    def memory(self) -> MutableMapping[str, Any]:
+        """This agent's keys. Reads give copies; assign to stage."""
+        return Memory(self._documents, Space(self.agent))
+
+    @property
+    def shared_memory(self) -> MutableMapping[str, Any]:
+        """The keys that every agent shares."""
+        return Memory(self._documents, Space(None))
+
+    def send(
+        self,
+        to: str,
+        content: Any,
+        *,
+        type: str = "data",
+        reply_to: str | None = None,
+        ttl: float | None = None,
+    ) -> str:
+        """Stage a message, and give its id. It expires `ttl` seconds from now."""
+        return self._send(values.name(to, "the recipient"), content, type, reply_to, ttl)
+
+    def broadcast(
+        self,
+        content: Any,
+        *,
+        type: str = "data",
+        reply_to: str | None = None,
+        ttl: float | None = None,
+    ) -> str:
+        """Stage a message for every other agent that the workspace knows at commit."""
+        return self._send(None, content, type, reply_to, ttl)
+
+    def _send(
+        self, to: str | None, content: Any, kind: str, reply_to: str | None, ttl: float | None
+    ) -> str:
+        return Mailbox(self._documents, self.agent).send(
+            to,
+            content,
+            values.name(kind, "a message's type"),
+            None if reply_to is None else values.name(reply_to, "reply_to"),
+            None if ttl is None else values.seconds(ttl, "ttl", zero=True),
+        )
+
+    def receive(self, limit: int | None = None) -> list[Message]:
+        """Take the oldest messages. They leave the inbox only if this transaction commits."""
+        limit = None if limit is None else values.count(limit, "limit")
+        return Mailbox(self._documents, self.agent).receive(limit)
+
+
+def _open_options(
+    mode: str, buffering: int, encoding: str | None, errors: str | None, newline: str | None
+) -> dict[str, Any]:
+    """The arguments for the built-in `open`, refused now rather than after a file is staged."""
+    letters = sorted(mode) if isinstance(mode, str) else []
+    kinds = [letter for letter in letters if letter in "rwax"]
+    rest = [letter for letter in letters if letter not in "rwax"]
+    if len(kinds) != 1 or rest not in ([], ["b"], ["t"], ["+"], ["+", "b"], ["+", "t"]):
+        raise InvalidValue(f"{mode!r} is not a mode that open() takes")
+    if "b" in mode:
+        if encoding is not None or errors is not None:
+            raise InvalidValue("a binary mode takes no encoding")
+        return {"buffering": buffering}
+    if buffering == 0:
+        raise InvalidValue("text cannot be unbuffered")
+    text = {"encoding": encoding or "utf-8", "errors": errors, "newline": newline}
+    io.TextIOWrapper(io.BytesIO(), encoding or "utf-8", errors, newline)
+    return {"buffering": buffering, **text}

@@ -1,0 +1,245 @@
+"""The public `Workspace`. It composes the engine's parts, and holds no rules of its own."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import shadowfs_mailbox as mail
+from shadowfs.core import (
+    check,
+    checkpoint,
+    documents,
+    events,
+    lifecycle,
+    retention,
+    status,
+    turn,
+    values,
+)
+from shadowfs.core.errors import ConflictError, InvalidValue, ShadowError, TransactionClosed
+from shadowfs.core.events import Event
+from shadowfs.core.keeper import Keeper
+from shadowfs.core.layout import NAME, Layout
+from shadowfs.core.paths import PathArg
+from shadowfs.core.reading import Reader
+from shadowfs.core.session import Session
+from shadowfs.core.shadow import Shadow
+from shadowfs.core.staged import Options
+from shadowfs.core.status import Status
+from shadowfs.core.store import Store
+from shadowfs.transaction import Transaction
+from shadowfs_memstore import MemoryView, Space
+
+T = TypeVar("T")
+Errors = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Workspace:
+    """A directory whose files change by transactions. Threads and processes may share one root.
+
+    Opening it finishes or takes back whatever a crash interrupted. With `durable=False` a commit
+    survives a killed process, but not a power cut.
+    """
+
+    def __init__(self, root: PathArg, *, durable: bool = True) -> None:
+        layout = Layout(root)
+        layout.ensure()
+        self._store = Store(layout, durable=durable)
+        self._keeper = Keeper(self._store)
+        self._closed = False
+        self._opened_at = self._store.position()
+        self._began = False
+        lifecycle.reap(self._store)
+
+    @property
+    def root(self) -> Path:
+        return Path(self._store.layout.root)
+
+    def __repr__(self) -> str:
+        return f"Workspace({self._store.layout.root!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Roll back this object's open transactions, detached ones aside. Their work is kept."""
+        if self._closed:
+            return
+        self._closed, store = True, self._store
+        try:
+            for shadow in self._keeper.shadows():
+                if lifecycle.is_ours(shadow):
+                    with suppress(TransactionClosed):
+                        self._session(shadow).rollback("explicit", keep=True)
+        finally:
+            for shadow in self._keeper.shadows():
+                lifecycle.disown(shadow)
+            # Housekeeping must not hide an outcome, nor bring back a .shadowfs that was removed.
+            with suppress(OSError, ShadowError):
+                self._keeper.stop()
+                if store.layout.has_format() and (
+                    self._began or store.position() != self._opened_at
+                ):
+                    checkpoint.update(store)
+                    if store.sweep_due:
+                        retention.sweep(store)
+
+    def _live(self) -> Store:
+        if self._closed:
+            raise ShadowError("this Workspace is closed; open another")
+        return self._store
+
+    # Transactions
+
+    def begin(
+        self,
+        agent: str = "default",
+        *,
+        timeout: float | None = 60.0,
+        isolation: str = "read_committed",
+        strict_mtime: bool = False,
+        detached: bool = False,
+        wait: float = 60.0,
+    ) -> Transaction:
+        """Start a transaction.
+
+        It is rolled back after `timeout` seconds, and when its process dies unless it is
+        `detached`. `isolation="serializable"` checks what it read as well as what it staged.
+        """
+        values.choice(isolation, "isolation", ("read_committed", "serializable"))
+        options = Options(
+            agent=values.name(agent, "the agent's name"),
+            timeout=None if timeout is None else values.seconds(timeout, "timeout"),
+            serializable=isolation == "serializable",
+            strict_mtime=bool(strict_mtime),
+            detached=bool(detached),
+            wait=values.seconds(wait, "wait", zero=True),
+        )
+        shadow = lifecycle.begin(self._live(), options)
+        self._began = True
+        self._keeper.look_after(shadow)
+        documents.make_folder(self._store, mail.inbox_folder(agent))
+        return Transaction(self._session(shadow), self._keeper)
+
+    def _session(self, shadow: Shadow) -> Session:
+        layout = self._store.layout
+
+        def route(address: str, position: int, number: int) -> list[str]:
+            found = mail.route(address, position, number, lambda: layout.ids("mail"))
+            return [f"{NAME}/{path}" for path in found]
+
+        return Session(self._store, shadow, route)
+
+    def atomically(
+        self,
+        fn: Callable[[Transaction], T],
+        agent: str = "default",
+        *,
+        attempts: int = 10,
+        retry_on: Errors = (),
+        **begin_args: Any,
+    ) -> T:
+        """Run `fn(txn)` and commit, starting again on a conflict or on an error in `retry_on`.
+
+        From the third attempt on, other commits to what it needs stand back for a moment.
+        """
+        values.count(attempts, "attempts", least=1)
+        extra = tuple(retry_on) if isinstance(retry_on, tuple | list) else (retry_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in extra):
+            raise InvalidValue(f"retry_on must be exception classes, not {retry_on!r}")
+        retried: tuple[type[BaseException], ...] = (ConflictError, *extra)
+        priority, needed = turn.Turn(self._store.layout), set[str]()
+        try:
+            while True:
+                attempts -= 1
+                txn = self.begin(agent, **begin_args)
+                txn._session.has_turn = priority.held
+                txn._session.keep_conflicted = attempts == 0
+                try:
+                    with txn:
+                        return fn(txn)
+                except retried as error:
+                    ending = txn._session.shadow.outcome
+                    if attempts == 0 or (ending is not None and ending["t"] == "commit"):
+                        raise
+                    lifecycle.drop_kept(self._store, txn.id)
+                    if not isinstance(error, ConflictError):
+                        priority.release()
+                        time.sleep(0.01)
+                    elif needed:
+                        # It lost even with priority, so it needs something new each time.
+                        needed.update([turn.EVERYTHING] if priority.held else ())
+                        priority.claim(needed.union(txn._session.shadow.bases))
+                    needed.update(txn._session.shadow.bases, txn._session.shadow.expected)
+        finally:
+            priority.release()
+
+    def transaction(self, id: str) -> Transaction:
+        """Attach to an open transaction by its id, or a unique prefix of it."""
+        store = self._live()
+        session = self._session(store.shadow(status.complete_id(store, id)))
+        session.look(lambda: None)
+        return Transaction(session, self._keeper)
+
+    def transactions(self) -> list[Status]:
+        """Every transaction that is open, kept or still in history, oldest first."""
+        lifecycle.reap(self._live())
+        return status.everything(self._store)
+
+    def status(self, id: str) -> Status:
+        txn_id = status.complete_id(self._live(), id)
+        lifecycle.reap(self._store, txn_id)
+        return status.lookup(self._store, txn_id)
+
+    # Committed state
+
+    def _reader(self) -> Reader:
+        return documents.committed_reader(self._live())
+
+    def read_bytes(self, path: PathArg) -> bytes:
+        return self._reader().read_bytes(path)
+
+    def read_text(self, path: PathArg, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self.read_bytes(path).decode(encoding, errors)
+
+    def version(self, path: PathArg) -> str:
+        """A token for a file's present content, or for its absence. See `Transaction.expect`."""
+        return self._reader().version(path)
+
+    def memory(self, agent: str = "default") -> Mapping[str, Any]:
+        space = Space(values.name(agent, "the agent's name"))
+        return MemoryView(documents.Committed(self._reader()), space)
+
+    @property
+    def shared_memory(self) -> Mapping[str, Any]:
+        return MemoryView(documents.Committed(self._reader()), Space(None))
+
+    def inbox(self, agent: str = "default") -> list[mail.Message]:
+        """The messages that wait for an agent, oldest first. They stay in the inbox."""
+        source = documents.Committed(self._reader())
+        return mail.peek(source, values.name(agent, "the agent's name"))
+
+    # Events and upkeep
+
+    def events(self, since: Event | int | float | None = None) -> list[Event]:
+        """The events from every process after an event, its id (int) or a Unix time (float)."""
+        lifecycle.reap(self._live())
+        return events.after(self._store, since)
+
+    def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        """Pass every later event to `callback`, in order. Returns a function that stops it."""
+        self._live()
+        if not callable(callback):
+            raise InvalidValue(f"subscribe takes a function, not {callback!r}")
+        return self._keeper.subscribe(callback)
+
+    def check(self) -> list[str]:
+        """The problems in `.shadowfs`. Empty when it is sound."""
+        return check.problems(self._live())

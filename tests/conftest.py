@@ -1,0 +1,38 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import shadowfs
+import shadowfs.workspace  # Before pyfakefs starts, which unloads what is imported under it.
+
+
+@pytest.fixture
+def root(tmp_path):
+    """An empty directory on the real file system."""
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def public_root():
+    """The same, where an ordinary user can reach it."""
+    with tempfile.TemporaryDirectory() as parent:
+        os.chmod(parent, 0o755)
+        os.mkdir(path := Path(parent, "project"))
+        yield path
+
+
+@pytest.fixture
+def ws(root):
+    with shadowfs.Workspace(root) as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def fake_ws(fs):
+    """A workspace on pyfakefs, for tests of logic."""
+    fs.create_dir("/project")
+    with shadowfs.Workspace("/project") as workspace:
+        yield workspace
