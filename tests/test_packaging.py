@@ -1,0 +1,85 @@
+"""A wheel, built and installed without a network, works away from the checkout."""
+
+import os
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parent.parent
+PACKAGES = ("shadowfs", "shadowfs_memstore", "shadowfs_mailbox")
+
+
+def run(directory, *command, input=""):
+    dropped = ("PYTHONPATH", "SHADOWFS_TXN")
+    env = {name: value for name, value in os.environ.items() if name not in dropped}
+    done = subprocess.run(
+        command, cwd=directory, env=env, input=input, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    run(PROJECT, sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", dist)
+    (built,) = dist.glob("*.whl")
+    return built
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    """A new virtual environment that holds the wheel, and borrows its dependencies from ours."""
+    home = tmp_path_factory.mktemp("venv")
+    venv.create(home, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", home / "bin/python"]
+    run(home, *pip, "install", "--no-index", "--no-deps", "--no-compile", wheel)
+    # Python does not read the .pth files of a directory added this way, so our editable install
+    # stays out of sight.
+    (packages,) = home.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    return home
+
+
+def test_wheel_holds_three_typed_packages_and_the_licence_and_nothing_else(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == set(PACKAGES)
+    assert {f"{package}/py.typed" for package in PACKAGES} <= set(names)
+    assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
+
+
+def test_installed_packages_do_not_come_from_the_checkout(installed, root):
+    code = f"for name in {PACKAGES}: print(__import__(name).__file__)"
+    files = run(root, installed / "bin/python", "-c", code).splitlines()
+    assert [Path(file).is_relative_to(installed) for file in files] == [True] * 3
+
+
+def test_installed_command_and_library_share_a_workspace(installed, root):
+    command = installed / "bin/shadowfs"
+    txn = run(root, command, "begin", "--agent", "planner")
+    run(root, command, "write", "a.txt", "--txn", txn, input="one")
+    run(root, command, "send", "reviewer", '"two"', "--txn", txn)
+    run(root, command, "commit", txn)
+    code = (
+        "import shadowfs\n"
+        "with shadowfs.Workspace('.') as ws, ws.begin('reviewer') as txn:\n"
+        "    txn.memory['seen'] = [txn.read_text('a.txt'), txn.receive()[0].content]\n"
+    )
+    run(root, installed / "bin/python", "-c", code)
+    assert (root / "a.txt").read_text() == "one"
+    assert run(root, command, "memory", "get", "seen", "--agent", "reviewer") == '["one", "two"]'
+
+
+def test_mailbox_is_still_the_standard_librarys(installed, root):
+    code = "import shadowfs.workspace, mailbox; print(mailbox.__file__)"
+    standard = Path(sysconfig.get_path("stdlib"), "mailbox.py")
+    assert standard.samefile(run(root, installed / "bin/python", "-c", code))
+    # The checkout has a directory of that name, which comes first on the path there.
+    assert standard.samefile(run(PROJECT, sys.executable, "-c", code))
