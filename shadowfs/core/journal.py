@@ -133,6 +133,7 @@ class Journal:
         self._known = self.token(), tail
 
     def write_mark(self, mark: Mark, line: bytes) -> None:
+        self._known = None
         # Overwritten in place and never truncated, which would make ext4 flush it.
         fd = osfs.create(self._layout.mark, 0o600, os.O_WRONLY)
         try:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from shadowfs.core import clock, lock, osfs, records, recovery, status
+from shadowfs.core import clock, lock, osfs, recovery, status
 from shadowfs.core.errors import (
     Conflict,
     LockTimeout,
@@ -17,7 +17,7 @@ from shadowfs.core.errors import (
     UnknownTransaction,
 )
 from shadowfs.core.records import Record
-from shadowfs.core.shadow import LOG, Gone, Shadow, peek
+from shadowfs.core.shadow import LOG, Gone, Shadow, append_ending, peek
 from shadowfs.core.staged import Options
 from shadowfs.core.store import Store
 
@@ -79,6 +79,12 @@ def anchor(shadow: Shadow) -> int | None:
 def disown(shadow: Shadow) -> None:
     if (fd := _owned.pop(shadow.folder, None)) is not None:
         lock.release(fd)
+
+
+def disown_all() -> None:
+    """What the death of this process would do to its transactions."""
+    while _owned:
+        lock.release(_owned.popitem()[1])
 
 
 def _overdue(folder: str, info: Record) -> str | None:
@@ -189,12 +195,7 @@ def close(
 
 def _file_away(store: Store, folder: str, kept: str, record: Record) -> None:
     with suppress(OSError):
-        log = os.open(f"{folder}/{LOG}", os.O_WRONLY | os.O_APPEND)
-        try:
-            line = records.encode({"t": "info", "ending": record})
-            records.append(log, os.fstat(log).st_size, line)
-        finally:
-            os.close(log)
+        append_ending(folder, record)
     with suppress(OSError):
         append(store, record)
     with suppress(OSError):  # Left in `aborting`, it is filed away by the next `reap`.

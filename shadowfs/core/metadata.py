@@ -37,8 +37,16 @@ def make_private(path: str) -> None:
     """Close a directory to other users, and stop it handing anything down."""
     for name in {_ACCESS_ACL, _DEFAULT_ACL}.intersection(native.listxattr(path)):
         osfs.removexattr(path, name)
-    with suppress(PermissionError):  # File systems without modes.
-        osfs.chmod(path, 0o700)
+    set_mode(path, 0o700)
+
+
+def set_mode(path: str, mode: int) -> None:
+    """Set the mode of a file of our own, if its file system has modes."""
+    try:
+        osfs.chmod(path, mode)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP):
+            raise
 
 
 def carry(source: str, path: str, current: os.stat_result) -> list[str]:

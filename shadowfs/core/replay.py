@@ -28,6 +28,15 @@ def backwards(tree: Tree, folder: str, steps: Sequence[Step]) -> list[Step]:
 
 
 def _replay(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> list[Step]:
+    # After a power cut a new directory may hold its files before it has its own name. They come
+    # into sight only with the first pass.
+    skipped = _pass(tree, folder, steps, verify=verify)
+    return skipped and _pass(
+        tree, folder, sorted(skipped, key=lambda step: step.path), verify=verify
+    )
+
+
+def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> list[Step]:
     survey = Survey(tree)
     seen: dict[str, Fingerprint] = {}
     remaining: list[Step] = []

@@ -105,8 +105,7 @@ class Seal:
             mode = metadata.inherit(parent, full, node.mode, directory=node.kind == DIR)
             state = state._replace(mode=mode) if node.inherits else state
         if fingerprint.mode_of(os.lstat(full)) != shadow_mode(state):
-            with suppress(PermissionError):  # A file system without modes.
-                osfs.chmod(full, shadow_mode(state))
+            metadata.set_mode(full, shadow_mode(state))
         return state
 
     def carry(self, path: str, origin: str, full: str, info: os.stat_result) -> None:

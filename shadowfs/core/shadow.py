@@ -247,3 +247,16 @@ def peek(folder: str) -> Record | None:
             info["ops"] = record["n"]
             break
     return info if "options" in info else None
+
+
+def append_ending(folder: str, ending: Record) -> None:
+    """Note in a closed transaction's log how it ended, after any append that never finished."""
+    fd = os.open(f"{folder}/{LOG}", os.O_RDWR | os.O_APPEND)
+    try:
+        size = os.fstat(fd).st_size
+        if size and records.read_at(fd, size - 1, 1) != b"\n":
+            size = records.read_at(fd, 0, size).rfind(b"\n") + 1
+            osfs.truncate(fd, size)
+        records.append(fd, size, records.encode({"t": "info", "ending": ending}))
+    finally:
+        os.close(fd)

@@ -1,0 +1,112 @@
+"""Failing, or crashing, at any one of the system calls by which shadowfs changes something."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from shadowfs.core import lifecycle, osfs
+from shadowfs.core.errors import InvalidValue
+
+Call = Callable[..., Any]
+
+
+class Crash(BaseException):
+    """The simulated death of the process. `Faults.crash` catches it."""
+
+
+class Faults:
+    """Each method is a context manager, and acts on the calls that its own thread makes.
+
+    `calls` names the calls made in the last block, and `fired` says whether its fault was reached.
+    Calls count from 0; with `call`, such as "replace" or "fsync", only those of that name count.
+    """
+
+    def __init__(self) -> None:
+        self.calls: list[str] = []
+        self.fired = False
+
+    @contextmanager
+    def intercept(self, around: Callable[[str, Call, tuple[Any, ...]], Any]) -> Iterator[None]:
+        """Have `around(name, real, arguments)` make each call, as `real(*arguments)`."""
+        self.calls, self.fired = [], False
+        thread, originals = threading.get_ident(), {n: getattr(osfs, n) for n in osfs.MUTATING}
+
+        def stand_in(name: str, original: Call) -> Call:
+            def call(*arguments: Any, **keywords: Any) -> Any:
+                if threading.get_ident() != thread:
+                    return original(*arguments, **keywords)
+                self.calls.append(name)
+                return around(name, lambda *given: original(*given, **keywords), arguments)
+
+            return call
+
+        try:
+            for name, original in originals.items():
+                setattr(osfs, name, stand_in(name, original))
+            yield
+        finally:
+            for name, original in originals.items():
+                setattr(osfs, name, original)
+
+    @contextmanager
+    def count(self) -> Iterator[None]:
+        """Only fill `calls`."""
+        with self.intercept(lambda _, real, arguments: real(*arguments)):
+            yield
+
+    @contextmanager
+    def before(
+        self, at: int, action: Callable[[], object], *, call: str | None = None
+    ) -> Iterator[None]:
+        """Run `action` just before a call. If it raises, the call is not made."""
+        if call is not None and call not in osfs.MUTATING:
+            raise InvalidValue(f"call must be one of {', '.join(osfs.MUTATING)}, not {call!r}")
+        seen = -1
+
+        def around(name: str, real: Call, arguments: tuple[Any, ...]) -> Any:
+            nonlocal seen
+            if call in (None, name) and (seen := seen + 1) == at:
+                self.fired = True
+                action()
+            return real(*arguments)
+
+        with self.intercept(around):
+            yield
+
+    @contextmanager
+    def fail(self, at: int, code: int = errno.ENOSPC, *, call: str | None = None) -> Iterator[None]:
+        """Make one call fail with an error number."""
+
+        def refuse() -> None:
+            raise OSError(code, os.strerror(code))
+
+        with self.before(at, refuse, call=call):
+            yield
+
+    @contextmanager
+    def crash(self, at: int, *, call: str | None = None) -> Iterator[None]:
+        """Stop the block at a call, leaving on disk what a killed process would.
+
+        Open a new `Workspace` afterwards, as the next process would.
+        """
+
+        def die() -> None:
+            raise Crash
+
+        def dead(name: str, real: Call, arguments: tuple[Any, ...]) -> Any:
+            if self.fired:
+                raise Crash  # No clean-up reaches the disk.
+            return real(*arguments)
+
+        try:
+            with self.before(at, die, call=call), Faults().intercept(dead):
+                yield
+        except Crash:
+            if not self.fired:
+                raise
+            lifecycle.disown_all()
