@@ -101,7 +101,7 @@ def test_a_closed_workspace_and_an_unknown_id_are_refused(fake_ws):
 
 @pytest.mark.parametrize(
     ("operation", "params", "cause"),
-    [("fs_burn", {}, "fs_burn"), ("fs_write", {"path": "a"}, "content"), ("fs_write", 5, "params")],
+    [("fs_burn", {}, "fs_burn"), ("fs_write", {"path": "a"}, "content"), ("fs_write", 5, "param")],
 )
 def test_an_unknown_or_incomplete_operation_is_refused(root, operation, params, cause):
     with shadowfs.TransactionCoordinator(root) as coordinator:

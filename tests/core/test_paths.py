@@ -55,7 +55,6 @@ EVERY = [
         "a\0b",
         "",
         "\ud800",
-        pytest.param("n" * 256, id="long"),
         None,
         3,
     ],
@@ -75,6 +74,14 @@ def test_every_operation_refuses_a_path_outside_the_files(fake_ws, path):
         txn.write_text("ok", "1")
     assert contents("/project") == {"a": "A", "ok": "1"}
     assert contents("/elsewhere") == {"x": "theirs"}
+
+
+def test_a_name_that_is_too_long_is_refused_when_staged(fake_ws):
+    with fake_ws.begin() as txn:
+        for operation in CONTENT:
+            with pytest.raises(PathError, match="255"):
+                operation(txn, "é" * 128)
+        assert txn.changes() == []
 
 
 @pytest.mark.parametrize("script", ["rmtree .", "mv . d", "rmtree d/.."])
