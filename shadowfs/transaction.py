@@ -12,6 +12,7 @@ from typing import IO, Any, Self, TypeVar
 from shadowfs.core import documents, lifecycle, values
 from shadowfs.core.commit import Receipt
 from shadowfs.core.errors import Conflict, ConflictError, InvalidValue, TransactionClosed
+from shadowfs.core.fingerprint import DIR
 from shadowfs.core.keeper import Keeper
 from shadowfs.core.paths import PathArg
 from shadowfs.core.plan import Change
@@ -191,6 +192,9 @@ class Transaction:
 
     def exists(self, path: PathArg) -> bool:
         return self._session.look(lambda: self._session.reader.kind(path)) is not None
+
+    def _is_dir(self, path: PathArg) -> bool:
+        return self._session.look(lambda: self._session.reader.kind(path)) == DIR
 
     def listdir(self, path: PathArg = ".") -> list[str]:
         """The names in a directory, sorted."""

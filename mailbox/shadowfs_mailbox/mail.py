@@ -114,15 +114,24 @@ class Mailbox:
         return message_id
 
     def receive(self, limit: int | None) -> list[Message]:
-        """Take the oldest messages. The expired ones met on the way are cleared out."""
+        """Take the oldest messages.
+
+        Expired ones are cleared out only along with a live one, so that two receivers who both
+        find nothing do not conflict.
+        """
 
         def take() -> list[Message]:
             taken: list[Message] = []
+            passed: dict[str, Message] = {}
             for path, message, expired in _scan(self._stage, self._agent):
                 if len(taken) == limit:
                     break
-                self._stage.delete(path, f"msg:{message.id}", immutable=True)
-                taken += [] if expired else [message]
+                passed[path] = message
+                if not expired:
+                    for gone, each in passed.items():
+                        self._stage.delete(gone, f"msg:{each.id}", immutable=True)
+                    passed.clear()
+                    taken.append(message)
             return taken
 
         return self._stage.staging(take)

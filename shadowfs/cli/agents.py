@@ -33,10 +33,16 @@ def _staged(call: Call, shared: bool) -> MutableMapping[str, Any]:
 
 
 def _readable(call: Call, shared: bool, agent: str | None) -> Mapping[str, Any]:
-    if call.txn_id and agent is None:
+    if agent is None and call.reading():
         return _staged(call, shared)
     workspace = call.workspace
-    return workspace.shared_memory if shared else workspace.memory(agent or "default")
+    if agent is None and call.txn_id:
+        agent = workspace.status(call.txn_id).agent
+    return (
+        workspace.shared_memory
+        if shared
+        else workspace.memory("default" if agent is None else agent)
+    )
 
 
 def _missing(key: str) -> ShadowError:
@@ -139,7 +145,7 @@ def inbox(
       shadowfs inbox reviewer
       shadowfs inbox --receive --limit 1 --json
     """
-    agent = name or agent
+    agent = agent if name is None else name
     if receive:
         txn = call.transaction()
         if agent not in (None, txn.agent):

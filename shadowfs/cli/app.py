@@ -73,7 +73,22 @@ class Call:
             raise click.UsageError(
                 "no transaction given. Pass --txn ID, or: export SHADOWFS_TXN=$(shadowfs begin)"
             )
+        if os.path.isdir(self.root) and not self.has_workspace:
+            raise ShadowError(f"{self.root} has no transactions; name the workspace with -C")
         return txn_id
+
+    @property
+    def has_workspace(self) -> bool:
+        return os.path.lexists(os.path.join(self.root, ".shadowfs"))
+
+    def reading(self) -> Transaction | None:
+        """The transaction to read through. Once it has committed, that is the workspace itself."""
+        try:
+            return self.transaction() if self.txn_id else None
+        except TransactionClosed as closed:
+            if closed.reason != "committed":
+                raise
+        return None
 
     def transaction(self, argument: str | None = None) -> Transaction:
         txn_id = self.id(argument)
@@ -125,6 +140,8 @@ def _fail(error: Exception, as_json: bool) -> None:
     text = str(error)
     if isinstance(error, OSError) and error.strerror and error.filename:
         text = f"{error.filename}: {error.strerror}"
+        if isinstance(error, PermissionError) and ".shadowfs/" in str(error.filename):
+            text += " (another user has worked here; `chown -R` .shadowfs back to yourself)"
     reply: dict[str, Any] = {"ok": False, "error": text, "type": type(error).__name__}
     if isinstance(error, TransactionClosed):
         reply["reason"] = error.reason

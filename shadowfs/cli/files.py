@@ -38,8 +38,8 @@ def cat(call: Call, path: str) -> None:
     \b
       shadowfs cat src/app.py
     """
-    if call.txn_id:
-        file = call.transaction().open(call.path(path), "rb")
+    if txn := call.reading():
+        file = txn.open(call.path(path), "rb")
     else:
         file = open(call.workspace._reader().open(call.path(path)), "rb")  # noqa: SIM115
     with file:
@@ -92,15 +92,16 @@ def rm(call: Call, path: str, recursive: bool) -> None:
 @click.argument("source")
 @click.argument("destination")
 def mv(call: Call, source: str, destination: str) -> None:
-    """Stage a rename. A destination that ends in / is a directory to move into.
+    """Stage a rename. A destination that is a directory, or ends in /, is moved into.
 
     \b
       shadowfs mv src lib
       shadowfs mv notes.txt archive/
     """
-    if destination.endswith("/"):
-        destination += os.path.basename(source.rstrip("/"))
-    call.transaction().rename(call.path(source), call.path(destination))
+    txn = call.transaction()
+    if destination.endswith("/") or txn._is_dir(call.path(destination)):
+        destination = os.path.join(destination, os.path.basename(source.rstrip("/")))
+    txn.rename(call.path(source), call.path(destination))
     _staged(call, destination)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -42,7 +43,8 @@ def begin(call: Call, name: str | None, agent: str, timeout: float, **options: A
     \b
       export SHADOWFS_TXN=$(shadowfs begin --agent planner --timeout 600)
     """
-    txn = call.workspace.begin(name or agent, timeout=timeout or None, detached=True, **options)
+    agent = agent if name is None else name
+    txn = call.workspace.begin(agent, timeout=timeout or None, detached=True, **options)
     call.show({"id": txn.id, "txn_id": txn.id}, txn.id)
 
 
@@ -102,6 +104,9 @@ def status(call: Call, which: str | None, everything: bool) -> None:
     """
     from shadowfs.core.status import current
 
+    if os.path.isdir(call.root) and not call.has_workspace and not (which or call.txn_id):
+        call.show([], "no open transactions, and no kept work")
+        return
     workspace = call.workspace
     if (which or call.txn_id) and not everything:
         data, text = describe(call, workspace.status(call.id(which)))

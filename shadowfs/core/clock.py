@@ -28,7 +28,7 @@ def stamp(layout: Layout) -> int:
 
 def _touch(fd: int) -> int:
     os.lseek(fd, 0, os.SEEK_SET)
-    osfs.write(fd, b".")
+    osfs.write(fd, os.urandom(8))  # pyfakefs takes the same bytes for no change.
     return os.fstat(fd).st_mtime_ns
 
 

@@ -76,7 +76,7 @@ class Staged(Committed):
         return self._session.stage(lambda: self._reader.between_commits(work))
 
     def write(self, path: str, resource: str, fields: Mapping[str, Any], value: Any) -> None:
-        values.name(resource, "a key")
+        values.name(fields.get("key", ""), "a key")
         self._session.stager.write(f"{NAME}/{path}", _encode(fields, value), resource)
 
     def delete(self, path: str, resource: str, *, immutable: bool = False) -> None:

@@ -17,7 +17,6 @@ UNREADABLE = "?"
 SMALL = 1 << 20
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: DIR, stat.S_IFLNK: LINK}
-_READ = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 class State(NamedTuple):
@@ -109,7 +108,7 @@ def take(path: str, info: os.stat_result | None, keep: int = 0) -> tuple[Fingerp
 
 
 def _hash(path: str, expected: int, keep: int) -> tuple[os.stat_result, int, str, bytes | None]:
-    fd = os.open(path, _READ)
+    fd = osfs.open_to_read(path)
     try:
         data = os.read(fd, expected + 1 if expected <= max(keep, osfs.CHUNK) else osfs.CHUNK)
         # The stat comes after the read, so that a write during the read shows in its ctime.

@@ -26,6 +26,11 @@ def report(what: str) -> None:
     logging.getLogger("shadowfs").exception(what)
 
 
+def _life() -> tuple[int, int]:
+    """Changes in a forked child and after a simulated crash, where no old thread may go on."""
+    return os.getpid(), lifecycle.deaths
+
+
 class Keeper:
     """Its thread runs only while there is an open transaction or a subscriber to look after."""
 
@@ -35,7 +40,7 @@ class Keeper:
         self._reset()
 
     def _reset(self) -> None:
-        self._pid = os.getpid()
+        self._life = _life()
         self._shadows: set[Shadow] = set()
         self._subscribers: dict[object, tuple[Callable[[Event], object], int]] = {}
         self._cursor = 0
@@ -48,12 +53,12 @@ class Keeper:
 
     def shadows(self) -> list[Shadow]:
         """The transactions begun here that may still be open. A forked child has none."""
-        if self._pid != os.getpid():
+        if self._life != _life():
             self._reset()
         return [shadow for shadow in self._shadows.copy() if shadow.outcome is None]
 
     def look_after(self, shadow: Shadow) -> None:
-        if self._pid != os.getpid():
+        if self._life != _life():
             self._reset()
         self._shadows.add(shadow)
         self._ensure_thread(shadow.info["deadline"])
@@ -120,7 +125,7 @@ class Keeper:
                 self._wake.set()
 
     def _run(self) -> None:
-        reap_at = time.time() + _REAP_SECONDS
+        life, reap_at = self._life, time.time() + _REAP_SECONDS
         while True:
             with self._mutex:
                 now = time.time()
@@ -131,7 +136,7 @@ class Keeper:
             self._wake.wait(min(self._wakes_at - now, _REAP_SECONDS))
             self._wake.clear()
             # Once a test's pyfakefs is gone, our paths would mean the real file system.
-            if self._stopped or osfs.backend() is not self._backend:
+            if self._stopped or life != _life() or osfs.backend() is not self._backend:
                 return
             reaping = not now <= time.time() < reap_at
             self._round(reaping)

@@ -24,9 +24,9 @@ class Layout:
             raise ShadowError(
                 f"shadowfs needs Linux or macOS, and this is {sys.platform}. On Windows, use WSL."
             )
-        given = os.fsdecode(root)
+        given = os.fsdecode(root) if isinstance(root, str | bytes | os.PathLike) else ""
         if not given or "\0" in given:
-            raise PathError(f"{given!r} is not a path; give the workspace's directory")
+            raise PathError(f"{root!r} is not a path; give the workspace's directory")
         if not os.path.exists(given):
             raise MissingRoot(f"the workspace {given} does not exist; create the directory first")
         if not os.path.isdir(given):

@@ -29,6 +29,8 @@ _owned: dict[str, int] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_owned.clear)
 
+deaths = 0  # How many the fault injector has simulated.
+
 _WHY = {
     "explicit": "was rolled back",
     "conflict": "was rolled back after a conflict",
@@ -83,6 +85,8 @@ def disown(shadow: Shadow) -> None:
 
 def disown_all() -> None:
     """What the death of this process would do to its transactions."""
+    global deaths
+    deaths += 1
     while _owned:
         lock.release(_owned.popitem()[1])
 
@@ -106,6 +110,7 @@ def while_open(store: Store, shadow: Shadow, work: Callable[[], T], wait: float 
             store.locked(lambda: _after_interrupted_commit(store, shadow))
         if reason := _overdue(shadow.folder, shadow.info):
             close(store, shadow, reason, keep=True)
+            store.recovered.append(f"transaction {shadow.id} {_WHY[reason]}")
             raise Gone
         return work()
 

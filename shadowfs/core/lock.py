@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -19,18 +20,19 @@ T = TypeVar("T")
 WAIT = 30.0
 
 _descriptors: set[int] = set()
-_mutexes: dict[str, threading.RLock] = {}
-_inside: set[str] = set()
+_guards: weakref.WeakValueDictionary[str, Guard] = weakref.WeakValueDictionary()
+_registry = threading.Lock()
 
 
 def _after_fork() -> None:
+    global _registry
     # A child shares its parent's locks, and would keep them alive after the parent's death.
     for fd in _descriptors:
         with suppress(OSError):
             os.close(fd)
     _descriptors.clear()
-    _mutexes.clear()
-    _inside.clear()
+    _guards.clear()
+    _registry = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -92,36 +94,86 @@ def is_locked(path: str) -> bool:
         release(fd)
 
 
+class Guard:
+    """Exclusion between threads and, through a file, between processes."""
+
+    def __init__(self) -> None:
+        self.fd: int | None = None
+        self._mutex = threading.RLock()
+        self._thread: int | None = None
+
+    @property
+    def held_here(self) -> bool:
+        return self._thread == threading.get_ident()
+
+    def run(
+        self,
+        open_file: Callable[[], int],
+        work: Callable[[int], T],
+        wait: float,
+        busy: Callable[[float], Exception],
+    ) -> T:
+        deadline = time.monotonic() + wait
+        # Twice, so that a KeyboardInterrupt inside the first cannot leave the lock held.
+        try:
+            try:
+                if not self._mutex.acquire(timeout=wait):
+                    raise busy(wait)
+                self._thread = threading.get_ident()
+                self.fd = open_file()
+                if not acquire(self.fd, deadline - time.monotonic()):
+                    raise busy(wait)
+                return work(self.fd)
+            finally:
+                self._leave()
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        if self._thread == threading.get_ident():
+            if (fd := self.fd) is not None:
+                fcntl.flock(fd, fcntl.LOCK_UN)
+                _descriptors.discard(fd)
+                self.fd = None
+                os.close(fd)
+            self._thread = None
+        try:  # noqa: SIM105 - this runs for every operation, and `suppress` is slow.
+            self._mutex.release()
+        except RuntimeError:
+            pass
+
+
+def _guard_for(path: str) -> Guard:
+    """One for each path, since pyfakefs's flock excludes nobody."""
+    with _registry:
+        return _guards.setdefault(path, Guard())
+
+
 class Lock:
-    """A lock between threads and processes. The thread that holds it may take it again."""
+    """The commit lock. The thread that holds it may take it again."""
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._guard = _guard_for(path)
+        self._pid = os.getpid()
 
     def run(self, work: Callable[[bool], T], wait: float) -> T:
         """Call `work` under the lock, telling it whether this is the outermost hold."""
-        deadline = time.monotonic() + wait
-        mutex = _mutexes.get(self._path) or _mutexes.setdefault(self._path, threading.RLock())
-        taken = False
-        try:
-            if not (taken := mutex.acquire(timeout=wait)):
-                raise self._timeout(wait)
-            if self._path in _inside:
-                return work(False)
-            fd = osfs.create(self._path, 0o600, os.O_RDWR)
-            try:
-                if not acquire(fd, deadline - time.monotonic()):
-                    raise self._timeout(wait)
-                _inside.add(self._path)
-                with suppress(OSError):  # Only a courtesy to whoever times out.
-                    osfs.write(fd, b"%-20d" % os.getpid())
-                return work(True)
-            finally:
-                _inside.discard(self._path)
-                release(fd)
-        finally:
-            if taken:
-                mutex.release()
+        if self._pid != os.getpid():
+            self._guard = _guard_for(self._path)
+            self._pid = os.getpid()
+        guard = self._guard
+        if guard.held_here:
+            return work(False)
+
+        def signed(fd: int) -> T:
+            with suppress(OSError):  # Only a courtesy to whoever times out.
+                osfs.write(fd, b"%-20d" % os.getpid())
+            return work(True)
+
+        return guard.run(
+            lambda: osfs.create(self._path, 0o600, os.O_RDWR), signed, wait, self._timeout
+        )
 
     def _timeout(self, wait: float) -> LockTimeout:
         pid = "unknown"

@@ -167,6 +167,13 @@ def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
         flush([os.path.dirname(path)])
 
 
+def open_to_read(path: str) -> int:
+    """Follows no symlink, and does not block on a FIFO."""
+    if isinstance(os, ModuleType) or os.path.isdir(path):
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    return open(path, "rb").fileno()  # pyfakefs's os.open resets the file's mode and ctime.
+
+
 def read(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
@@ -174,7 +181,7 @@ def read(path: str) -> bytes:
 
 def copy(source: str, path: str) -> None:
     """Make a private copy of a regular file: a reflink if possible, else a streamed copy."""
-    source_fd = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    source_fd = open_to_read(source)
     try:
         fd = create(path)
         try:
@@ -261,14 +268,14 @@ def flush(paths: Collection[str], anchor: int | None = None) -> None:
     if real and len(paths) > 2:
         for path in paths:
             with suppress(PermissionError):
-                fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                fd = open_to_read(path)
                 try:
                     native.start_writeback(fd)
                 finally:
                     os.close(fd)
     for path in paths:
         try:
-            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            fd = open_to_read(path)
         except PermissionError:
             os.sync()  # The only way to flush what its owner may not open.
             continue

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from shadowfs.core import conflicts, fingerprint, paths
+from shadowfs.core import conflicts, fingerprint, osfs, paths
 from shadowfs.core.errors import ConflictError, PathError
 from shadowfs.core.fingerprint import DIR, FILE, LINK
 from shadowfs.core.staged import Node
@@ -105,7 +105,7 @@ class Reader:
             require_mode(path, node, 0o400)
         self._shadow.flush_handles()
         try:
-            fd = os.open(self.view.content(node), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            fd = osfs.open_to_read(self.view.content(node))
         except OSError as error:
             error.filename = path
             raise

@@ -7,7 +7,6 @@ so a shell script can stage in one process and commit in another.
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -44,8 +43,7 @@ class Shadow:
         self.staged_in: dict[str, set[str]] = defaultdict(set)  # Directory to staged names.
         self.outcome: Record | None = None  # How it ended, if this process ended it.
         self.handles: weakref.WeakKeyDictionary[IO[Any], int] = weakref.WeakKeyDictionary()
-        self._mutex = threading.RLock()
-        self._fd: int | None = None
+        self._guard = lock.Guard()
         self._size = 0
         self._unsaved: list[tuple[str, str, Any, Any]] = []
         self._orphans: list[str] = []
@@ -63,36 +61,28 @@ class Shadow:
 
     def locked(self, work: Callable[[], T], wait: float) -> T:
         """Call `work` alone and up to date. Raises `Gone` if the transaction is not open."""
-        taken = False
-        try:
-            if not (taken := self._mutex.acquire(timeout=wait)):
-                raise self._busy(wait)
-            if self._fd is not None:
-                return work()
-            log = f"{self.folder}/{LOG}"
+        if self._guard.held_here:
+            return work()
+        log = f"{self.folder}/{LOG}"
+
+        def open_log() -> int:
             try:
-                fd = os.open(log, os.O_RDWR | os.O_APPEND)
+                return os.open(log, os.O_RDWR | os.O_APPEND)
             except (FileNotFoundError, NotADirectoryError):
                 raise Gone from None
+
+        def caught_up(fd: int) -> T:
             try:
-                if not lock.acquire(fd, wait):
-                    raise self._busy(wait)
-                try:
-                    size = os.stat(log).st_size  # By name: it may have closed while we waited.
-                except FileNotFoundError:
-                    raise Gone from None
-                self._fd = fd
-                if size > self._size:
-                    self._catch_up(records.read_at(fd, self._size, size - self._size))
-                    if self._size < size:
-                        osfs.truncate(fd, self._size)
-                return work()
-            finally:
-                self._fd = None
-                lock.release(fd)
-        finally:
-            if taken:
-                self._mutex.release()
+                size = os.stat(log).st_size  # By name: it may have closed while we waited.
+            except FileNotFoundError:
+                raise Gone from None
+            if size > self._size:
+                self._catch_up(records.read_at(fd, self._size, size - self._size))
+                if self._size < size:
+                    osfs.truncate(fd, self._size)
+            return work()
+
+        return self._guard.run(open_log, caught_up, wait, self._busy)
 
     def load(self) -> Shadow:
         """Read a log that nobody writes to any more."""
@@ -191,9 +181,9 @@ class Shadow:
         self._size = len(line)
 
     def _append(self, record: Record) -> None:
-        assert self._fd is not None, "the transaction's lock is not held"
+        assert self._guard.fd is not None, "the transaction's lock is not held"
         line = records.encode(record)
-        records.append(self._fd, self._size, line)
+        records.append(self._guard.fd, self._size, line)
         self._size += len(line)
 
     def _drop(self, blobs: list[str]) -> None:
