@@ -12,6 +12,7 @@ from typing import IO, Any, Self, TypeVar
 from shadowfs.core import documents, lifecycle, values
 from shadowfs.core.commit import Receipt
 from shadowfs.core.errors import Conflict, ConflictError, InvalidValue, TransactionClosed
+from shadowfs.core.exposing import Exposer
 from shadowfs.core.fingerprint import DIR
 from shadowfs.core.keeper import Keeper
 from shadowfs.core.paths import PathArg
@@ -206,7 +207,7 @@ class Transaction:
 
     def path(self, path: PathArg) -> Path:
         """A real path that holds a private copy, for any library or program to work on."""
-        return Path(self._session.stage(lambda: self._files.expose(path)))
+        return Path(self._session.stage(lambda: Exposer(self._files).expose(path)))
 
     # Memory and messages
 
@@ -269,6 +270,8 @@ def _open_options(
     rest = [letter for letter in letters if letter not in "rwax"]
     if len(kinds) != 1 or rest not in ([], ["b"], ["t"], ["+"], ["+", "b"], ["+", "t"]):
         raise InvalidValue(f"{mode!r} is not a mode that open() takes")
+    if not isinstance(buffering, int):
+        raise InvalidValue(f"buffering must be a whole number, not {buffering!r}")
     if "b" in mode:
         if encoding is not None or errors is not None:
             raise InvalidValue("a binary mode takes no encoding")

@@ -22,8 +22,22 @@ def blob_of(path: str) -> str:
 
 
 class Exposure:
-    def __init__(self, shadow: Shadow) -> None:
+    def __init__(self, shadow: Shadow, root: str) -> None:
         self._shadow = shadow
+        self._root = root
+
+    def _inward(self, target: str) -> str:
+        """An absolute link into the workspace must lead to the private copy, not the real file."""
+        rest = paths.below(self._root, target) if target.startswith("/") else None
+        return target if rest is None else self.locate("") + rest
+
+    def _outward(self, target: str, before: str | None) -> str:
+        # The shadow directory moves when its transaction closes, so only its end is compared.
+        _, found, rest = target.partition(f"/{self._shadow.id}/{TREE}")
+        if not found:
+            return target
+        unchanged = before is not None and self._inward(before) == self.locate("") + rest
+        return before if before is not None and unchanged else self._root + rest
 
     def locate(self, path: str) -> str:
         return self._shadow.locate(blob_of(path))
@@ -44,8 +58,6 @@ class Exposure:
         if (info := fingerprint.lstat(full)) is None:
             return None
         kind, mode = fingerprint.kind_of(info), fingerprint.mode_of(info)
-        if kind == LINK:
-            return Node(LINK, 0o777, target=os.readlink(full))
         if kind == SPECIAL:
             return None  # A socket or a pipe holds no bytes, and belongs to a running program.
         staged, base = self._shadow.nodes.get(path), self._shadow.bases.get(path)
@@ -54,6 +66,9 @@ class Exposure:
             origin = staged.origin if staged.kind == kind else None
         elif base is None or (base.state and base.state.kind == kind):
             origin = path
+        if kind == LINK:
+            before = staged.target if staged else base.state.digest if base and base.state else None
+            return Node(LINK, 0o777, None, origin, self._outward(os.readlink(full), before))
         inherits = staged.inherits and staged.mode == mode if staged else False
         return Node(kind, mode, blob_of(path) if kind == FILE else None, origin, None, inherits)
 
@@ -94,7 +109,7 @@ class Exposure:
         if node.kind == DIR:
             osfs.mkdir(made)
         elif node.target is not None:
-            osfs.symlink(node.target, made)
+            osfs.symlink(self._inward(node.target), made)
         elif content is not None:
             (osfs.link_or_copy if share else osfs.duplicate)(content, made)
         if node.kind != LINK:

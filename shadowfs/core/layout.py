@@ -66,6 +66,9 @@ class Layout:
     def has_format(self) -> bool:
         if os.path.islink(self.state) or os.path.isfile(self.state):
             raise RecoveryError(f"{self.state} should be a plain directory. Move it away.")
+        for path in (self.format, self.journal):
+            if os.path.isdir(path):
+                raise RecoveryError(f"{path} should be a file. Move it away. {REPAIR}")
         try:
             text = osfs.read(self.format)
         except FileNotFoundError:

@@ -81,6 +81,12 @@ def heritage(directory: str) -> Heritage:
     )
 
 
+def hand_down(source: str, path: str) -> None:
+    """Have what is created in `path` get the modes that it would get in `source`."""
+    if (acl := heritage(source).acl) is not None:
+        osfs.setxattr(path, _DEFAULT_ACL, acl)
+
+
 def inherit(parent: Heritage, path: str, mode: int, *, directory: bool) -> int:
     """Treat `path` as if it had been created under `parent`, and give the mode it would have."""
     if parent.acl is not None:

@@ -55,6 +55,9 @@ def simulated() -> bool:
 
 
 def create(path: str, mode: int = 0o666, flags: int = os.O_WRONLY | os.O_EXCL) -> int:
+    if simulated():  # pyfakefs ignores the umask when it is given a mode.
+        os.umask(mask := os.umask(0))
+        mode &= ~mask
     return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, mode)
 
 

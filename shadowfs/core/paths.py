@@ -70,7 +70,7 @@ def text_of(path: object) -> str:
     return text
 
 
-def _below(root: str, absolute: str) -> str | None:
+def below(root: str, absolute: str) -> str | None:
     """The rest of an absolute path after the root, however the root is spelled."""
     if absolute.startswith(root + "/"):
         return absolute[len(root) :]
@@ -96,7 +96,7 @@ def resolve(
     while target is not None or pending:
         if target is not None:
             if target.startswith("/"):
-                current, target = "", _below(root, target)
+                current, target = "", below(root, target)
                 if target is None:
                     raise _outside(root, text, links)
             pending.extend(name for name in reversed(target.split("/")) if name not in ("", "."))

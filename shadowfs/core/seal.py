@@ -48,7 +48,9 @@ class Seal:
         if node.target is not None:
             source = self._shadow.new_name("s")
             if self._prepare:
-                osfs.symlink(node.target, self._shadow.locate(source))
+                osfs.symlink(node.target, full := self._shadow.locate(source))
+                if node.origin is not None:
+                    self.carry(path, node.origin, full, os.lstat(full))
             return Wanted(State(LINK, 0o777, 0, node.target), source, node.origin)
         if node.blob is None and node.origin is not None:
             old = self._shadow.bases[node.origin].state

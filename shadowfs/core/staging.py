@@ -113,14 +113,14 @@ class Stager:
     def writable(self, path: str, label: str | None = None, exclusive: bool = False) -> Node | None:
         """The file at a path, or None if there is none, once it is sure to be writable."""
         if (node := self.view.get(path)) is None:
-            self._require_entry(path)
+            self.require_entry(path)
             return None
         if exclusive:
             raise paths.os_error(errno.EEXIST, path)
         require_file(path, node)
         if label is None:
             self._require_access(path, node, os.W_OK)
-            self._require_our_mount(paths.parent(path))
+            self.require_our_mount(paths.parent(path))
         return node
 
     def _require_access(self, path: str, node: Node, access: int) -> None:
@@ -134,15 +134,15 @@ class Stager:
             read_only = not osfs.simulated() and os.statvfs(real).f_flag & os.ST_RDONLY
             raise paths.os_error(errno.EROFS if read_only else errno.EACCES, path)
 
-    def _require_entry(self, path: str) -> None:
+    def require_entry(self, path: str) -> None:
         """Refuse if a name cannot be added or removed at this path."""
         for directory in () if paths.is_internal(path) else paths.ancestors(path):
             if (node := self.view.get(directory)) is not None:
-                self._require_our_mount(directory)
+                self.require_our_mount(directory)
                 self._require_access(directory, node, os.W_OK | os.X_OK)
                 return
 
-    def _require_our_mount(self, directory: str) -> None:
+    def require_our_mount(self, directory: str) -> None:
         if directory not in self._on_our_mount:
             node = self.view.get(directory)
             if node and node.origin == directory and os.path.isdir(self.view.tree.full(directory)):
@@ -174,7 +174,7 @@ class Stager:
         self._create(path, Node(LINK, 0o777, target=text))
 
     def _create(self, path: str, node: Node) -> None:
-        self._require_entry(path)
+        self.require_entry(path)
         self.make_parents(path)
         self.view.put(path, node)
 
@@ -189,7 +189,7 @@ class Stager:
         info = None if node.origin is None else self.view.tree.lstat(node.origin)
         if info is not None and os.geteuid() not in (0, info.st_uid):
             raise paths.os_error(errno.EPERM, path)
-        self._require_our_mount(path if node.kind == DIR else paths.parent(path))
+        self.require_our_mount(path if node.kind == DIR else paths.parent(path))
         self.view.put(path, node._replace(mode=mode & 0o7777, inherits=False))
 
     def _existing(self, path: str) -> Node:
@@ -202,11 +202,11 @@ class Stager:
         if not path:
             raise PathError("the workspace's root cannot be deleted, moved or replaced")
         self._existing(path)
-        self._require_entry(path)
+        self.require_entry(path)
         found = []
         for below, node in self.view.walk(path):
             if node.kind == DIR:
-                self._require_our_mount(below)
+                self.require_our_mount(below)
                 if node.origin == below and os.path.lexists(self.view.tree.full(f"{below}/{NAME}")):
                     raise PathError(f"{below} is a workspace of its own; remove its {NAME} first")
             found.append((below, node))
@@ -239,7 +239,7 @@ class Stager:
             new = respelled
         if paths.within(new, old):
             raise OSError(errno.EINVAL, f"Cannot move {old} into itself", new)
-        self._require_entry(new)
+        self.require_entry(new)
         if (replaced := view.get(new)) is not None:
             if (moving[0][1].kind == DIR) != (replaced.kind == DIR):
                 raise paths.os_error(errno.EISDIR if replaced.kind == DIR else errno.ENOTDIR, new)
@@ -262,64 +262,6 @@ class Stager:
             view.put(path, node)
         self._remove([] if same else moving)
         self._shadow.orphan(replaced)
-
-    def expose(self, given: object) -> str:
-        """Give a path, and all below it, real files in the shadow directory."""
-        view, made = self.view, list[str]()
-
-        def copy_out() -> str:
-            path = self.locate(given)
-            if (node := view.get(path)) is None:
-                self._require_entry(path)
-                self.make_parents(path)
-            elif node.kind == SPECIAL:
-                require_file(path, node)
-            if not view.exposure.covers(path):
-                self._require_our_mount(path if node and node.kind == DIR else paths.parent(path))
-                self._copy_out(path, made)
-            return path
-
-        def undo() -> None:
-            while made:
-                osfs.remove_tree(made.pop())
-
-        try:
-            path = self.reader.between_commits(copy_out, undo)
-            self._shadow.set("exposed", path, True)
-            self._shadow.save()
-        except BaseException:
-            undo()
-            raise
-        return view.exposure.locate(path)
-
-    def _copy_out(self, top: str, made: list[str]) -> None:
-        view, exposure = self.view, self.view.exposure
-        self._shadow.flush_handles()
-        found = [(path, node) for path, node in view.walk(top) if not exposure.covers(path)]
-        if not found:
-            view.touch_content(top)
-            self.reader.note(top)
-        for path, node in found:
-            if path not in self._shadow.nodes:
-                view.touch_content(path, latest=True)
-            self.reader.note(path, listing=node.kind == DIR)
-            if node.kind == DIR:
-                self._require_our_mount(path)
-                view.pin_listing(path)
-        for above in reversed(list(paths.ancestors(top))):
-            if not os.path.lexists(scaffold := exposure.locate(above)):
-                made.append(scaffold)
-                osfs.mkdir(scaffold, 0o777)
-        for path, node in found:
-            if node.kind != SPECIAL and exposure.get(path) is None:
-                made.append(exposure.locate(path))
-                opened = node._replace(mode=node.mode | 0o700) if node.kind == DIR else node
-                content = view.content(node) if node.kind == FILE else None
-                live = node.blob is not None and self._shadow.has_writer(node.blob)
-                exposure.place(path, opened, content, share=live)
-        for path, node in reversed(found):
-            if node.kind == DIR:
-                exposure.place(path, node, None, share=False)
 
     def expect(self, given: object, version: object) -> None:
         if not isinstance(version, str):

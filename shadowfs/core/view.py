@@ -24,7 +24,7 @@ class View:
         self.store = store
         self.shadow = shadow
         self.tree = store.tree
-        self.exposure = Exposure(shadow)
+        self.exposure = Exposure(shadow, store.layout.root)
         self.followed: list[str] = []  # The symlinks that the last `resolve` went through.
         self._looks: dict[str, os.stat_result | None] = {}
 
