@@ -5,9 +5,8 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
-from pathlib import Path
 from types import TracebackType
-from typing import IO, Any, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 
 from shadowfs.core import documents, lifecycle, values
 from shadowfs.core.commit import Receipt
@@ -21,6 +20,9 @@ from shadowfs.core.session import Session
 from shadowfs.text import edit as editing
 from shadowfs_mailbox import Mailbox, Message
 from shadowfs_memstore import Memory, Space
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 T = TypeVar("T")
 
@@ -207,6 +209,8 @@ class Transaction:
 
     def path(self, path: PathArg) -> Path:
         """A real path that holds a private copy, for any library or program to work on."""
+        from pathlib import Path
+
         return Path(self._session.stage(lambda: Exposer(self._files).expose(path)))
 
     # Memory and messages

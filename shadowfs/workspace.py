@@ -5,8 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import shadowfs_mailbox as mail
 from shadowfs.core import (
@@ -34,6 +33,9 @@ from shadowfs.core.store import Store
 from shadowfs.transaction import Transaction
 from shadowfs_memstore import MemoryView, Space
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 T = TypeVar("T")
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 
@@ -57,6 +59,8 @@ class Workspace:
 
     @property
     def root(self) -> Path:
+        from pathlib import Path
+
         return Path(self._store.layout.root)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from hashlib import blake2b
+from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -49,7 +49,10 @@ class Message:
     broadcast: bool
 
 
+@lru_cache(maxsize=256)
 def _inbox_name(agent: str) -> str:
+    from hashlib import blake2b  # Slow to import, and most commands need no name.
+
     return blake2b(json.dumps(agent).encode(), digest_size=20, person=b"inbox").hexdigest()
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMapping, ValuesView
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -29,6 +28,8 @@ class Stage(Source, Protocol):
 
 def _file_name(text: str) -> str:
     """Any text gives a short name that is safe and distinct on every file system."""
+    from hashlib import blake2b  # Slow to import, and most commands need no name.
+
     return blake2b(json.dumps(text).encode(), digest_size=20).hexdigest()
 
 

@@ -3,7 +3,7 @@
 Invariants, which docs/invariants.md explains:
 
 1. Nothing in the tree changes before the journal record is durable.
-2. All that the record relies on is durable before the record is written.
+2. Every new version is durable before the record is written.
 3. Nothing is replaced or removed unless it has a durable before-image.
 4. The record stays the journal's last until the tree is durably all new, or all old.
 """
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from shadowfs.core import (
     fingerprint,
@@ -111,7 +112,8 @@ class Commit:
         ]
         fresh += [post.blob for post in shadow.posts.values()]
         if self._steps or fresh:
-            self._flush([*map(shadow.locate, fresh), os.path.dirname(shadow.folder)])
+            folders = shadow.folder, os.path.dirname(shadow.folder)
+            self._flush([*map(shadow.locate, fresh), *folders], started=shadow.started)
         self._recent.update(shadow.info["oldest"])
 
     def _commit(self, patience: turn.Patience) -> Record | None:
@@ -121,12 +123,11 @@ class Commit:
         lifecycle.make_room(self._store)
         self._route_posts()
         self._freshen()
-        self._keep_before_images()
+        made = self._keep_before_images()
         record = self._record()
         promotion = Promotion(self._store.tree, self._shadow.folder, self._seen)
         try:
-            self._store.journal.append(record, flush=self._store.durable and bool(self._steps))
-            # From here on, a crash rolls forward.
+            self._journal(record, made)  # A crash after this line rolls forward.
             promotion.run(self._steps)
             if self._store.durable:
                 promote.flush(self._store.tree, self._steps, lifecycle.anchor(self._shadow))
@@ -137,9 +138,9 @@ class Commit:
             raise
         return record
 
-    def _flush(self, chosen: list[str]) -> None:
+    def _flush(self, chosen: list[str], *, started: bool = False) -> None:
         if self._store.durable:
-            osfs.flush(chosen, lifecycle.anchor(self._shadow))
+            osfs.flush(chosen, lifecycle.anchor(self._shadow), started=started)
 
     def _refuse_conflicts(self) -> None:
         if not os.path.isdir(self._shadow.folder):
@@ -153,19 +154,21 @@ class Commit:
 
     def _route_posts(self) -> None:
         shadow, position = self._shadow, self._store.tail().end
-        inboxes = set()
+        inboxes, unflushed = set(), set[str]()
         for number, post in enumerate(shadow.posts.values()):
             state = fingerprint.of(shadow.locate(post.blob)).state
-            for path in self._route(post.address, position, number):
-                osfs.link_or_copy(
-                    shadow.locate(post.blob), shadow.locate(name := shadow.new_name("s"))
-                )
-                self._steps.append(Step(path, None, state, name, label=post.label))
+            for recipient, path in enumerate(self._route(post.address, position, number)):
+                source = shadow.new_name("s") if recipient else post.blob
+                if recipient:
+                    osfs.link_or_copy(shadow.locate(post.blob), shadow.locate(source))
+                    unflushed.add(shadow.folder)
+                self._steps.append(Step(path, None, state, source, label=post.label))
                 inboxes.add(self._store.tree.full(paths.parent(path)))
-        if missing := [inbox for inbox in inboxes if not os.path.isdir(inbox)]:
-            for inbox in missing:
+        for inbox in inboxes:
+            if not os.path.isdir(inbox):
                 osfs.make_dirs(inbox)
-            self._flush([*missing, *set(map(os.path.dirname, missing))])
+                unflushed.add(os.path.dirname(inbox))
+        self._flush(sorted(unflushed))
 
     def _freshen(self) -> None:
         """Date the new files from now, so that `make` sees them as newer than any earlier build."""
@@ -185,7 +188,8 @@ class Commit:
                 osfs.chmod(source, promote.shadow_mode(step.new))
                 self._flush([source])
 
-    def _keep_before_images(self) -> None:
+    def _keep_before_images(self) -> list[str]:
+        """Returns the directories that it made."""
         tree, moved = self._store.tree, {step.source for step in self._steps}
         made = []
         for step in self._steps:
@@ -210,8 +214,7 @@ class Commit:
                 self._warnings.append(
                     f"{step.path} had other hard links, and those names keep the old bytes"
                 )
-        if self._steps:
-            self._flush([*made, self._shadow.folder])
+        return made
 
     def _record(self) -> Record:
         load = sum(step.old.size for step in self._steps if step.old and step.before)
@@ -219,6 +222,12 @@ class Commit:
         record = statuses.ending(self._shadow.info, "commit", self._shadow.ops, load=load)
         record.update(message=self._message, warnings=self._warnings, steps=self._steps)
         return record
+
+    def _journal(self, record: Record, made: list[str]) -> None:
+        # Recovery can link the before-images again, so their flush may come second. By then a
+        # journalling file system has written them anyway.
+        flush = partial(self._flush, [*made, self._shadow.folder])
+        self._store.journal.append(record, flush if self._store.durable and self._steps else None)
 
     def _verify_before_images(self) -> None:
         """A save in place that came after the last look went into the before-image."""

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -112,7 +112,8 @@ class Journal:
             os.close(fd)
         return Mark(*record["mark"]) if record and record["t"] == "mark" else None
 
-    def append(self, record: Record, *, flush: bool = False) -> None:
+    def append(self, record: Record, flush: Callable[[], None] | None = None) -> None:
+        """Add a record. With `flush` it is made durable, and `flush` is called right after."""
         tail, line = self.tail(), records.encode(record)
         end = tail.end + len(line)
         fd = os.open(self._layout.journal, os.O_WRONLY | os.O_APPEND)
@@ -120,8 +121,9 @@ class Journal:
             if tail.torn:
                 osfs.truncate(fd, tail.end - tail.base)
             records.append(fd, tail.end - tail.base, line)
-            if flush:
+            if flush is not None:
                 osfs.fsync(fd)
+                flush()
         finally:
             os.close(fd)
         txn_id, mark = None, tail.mark

@@ -58,9 +58,16 @@ def syncfs(fd: int) -> None:
 
 def start_writeback(fd: int) -> None:
     """Only a hint: the fsync that follows reports any error."""
+    _sync_file_range()(fd, 0, 0, _SYNC_FILE_RANGE_WRITE)
+
+
+@cache
+def _sync_file_range() -> Any:
     import ctypes
 
-    libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+    function = libc().sync_file_range
+    function.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
+    return function
 
 
 if sys.platform == "darwin":

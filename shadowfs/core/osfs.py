@@ -146,10 +146,13 @@ def write_all(fd: int, data: bytes) -> None:
         done += write(fd, memoryview(data)[done:])
 
 
-def write_new(path: str, data: bytes, mode: int = 0o666) -> None:
+def write_new(path: str, data: bytes, mode: int = 0o666, *, start: bool = False) -> None:
+    """With `start`, the disk begins on it now, so that a later flush has less to wait for."""
     fd = create(path, mode)
     try:
         write_all(fd, data)
+        if start and sys.platform == "linux" and not simulated():
+            native.start_writeback(fd)
     finally:
         os.close(fd)
 
@@ -258,17 +261,18 @@ def remove_tree(path: str) -> None:
                 pending.extend((f"{path}/{name}", False) for name in os.listdir(path))
 
 
-def flush(paths: Collection[str], anchor: int | None = None) -> None:
+def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = False) -> None:
     """Make files and directories durable, as one batch.
 
     `anchor` is a descriptor on their file system. syncfs reports the write errors since that
-    descriptor was opened, so it must be older than the writes.
+    descriptor was opened, so it must be older than the writes. `started` says that they were all
+    written with `start`.
     """
     real = sys.platform == "linux" and not simulated()
     if real and anchor is not None and len(paths) >= _SYNCFS_FROM and native.can_syncfs(anchor):
         syncfs(anchor)
         return
-    if real and len(paths) > 2:
+    if real and len(paths) > 3 and not started:
         for path in paths:
             with suppress(PermissionError):
                 fd = open_to_read(path)

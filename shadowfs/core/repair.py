@@ -88,7 +88,7 @@ class _Repair:
         unfinished = os.path.isdir(self._layout.folder("open", mark.txn_id))
         if record is not None and record["id"] == mark.txn_id:
             if not present:
-                journal.append(record, flush=True)
+                journal.append(record, flush=lambda: None)
                 yield f"restored the record of commit {mark.txn_id} from its second copy"
             return
         self._save(self._layout.mark)

@@ -21,6 +21,7 @@ from shadowfs.core.staged import TABLES, Base, Node, Options, Post
 T = TypeVar("T")
 LOG = "log"
 TREE = "tree"
+_EAGER_FILES = 8
 
 
 class Gone(Exception):
@@ -45,12 +46,22 @@ class Shadow:
         self.handles: weakref.WeakKeyDictionary[IO[Any], int] = weakref.WeakKeyDictionary()
         self._guard = lock.Guard()
         self._size = 0
+        self._written = 0
         self._unsaved: list[tuple[str, str, Any, Any]] = []
         self._orphans: list[str] = []
 
     @property
     def has_work(self) -> bool:
         return bool(self.nodes or self.posts or self.exposed)
+
+    def starts_writeback(self) -> bool:
+        """Whether the next file should head for the disk at once. A large batch goes as one."""
+        self._written += 1
+        return self._written <= _EAGER_FILES and not self.options.detached
+
+    @property
+    def started(self) -> bool:
+        return self.ops == self._written <= _EAGER_FILES and not self.options.detached
 
     def locate(self, name: str) -> str:
         return f"{self.folder}/{name}"

@@ -43,7 +43,8 @@ class Stager:
             finally:
                 os.close(fd)
         else:
-            self.fill(path, node, lambda blob: osfs.write_new(blob, data), label)
+            start = self._shadow.starts_writeback() and self.view.store.durable
+            self.fill(path, node, lambda blob: osfs.write_new(blob, data, start=start), label)
 
     def fill(
         self, path: str, node: Node | None, make: Callable[[str], None], label: str | None = None
