@@ -14,6 +14,7 @@ from shadowfs.core import (
     documents,
     events,
     lifecycle,
+    osfs,
     retention,
     status,
     turn,
@@ -47,7 +48,9 @@ class Workspace:
     survives a killed process, but not a power cut.
     """
 
-    def __init__(self, root: PathArg, *, durable: bool = True) -> None:
+    def __init__(self, root: PathArg, *, watch: bool | str = True, durable: bool = True) -> None:
+        if not isinstance(watch, bool) and watch != "poll":
+            raise InvalidValue(f'watch must be True, False or "poll", not {watch!r}')
         layout = Layout(root)
         layout.ensure()
         self._store = Store(layout, durable=durable)
@@ -56,6 +59,10 @@ class Workspace:
         self._opened_at = self._store.position()
         self._began = False
         lifecycle.reap(self._store)
+        if watch and not osfs.simulated():
+            from shadowfs.watch import start
+
+            self._store.lookout = start(self._store, polling=watch == "poll")
 
     @property
     def root(self) -> Path:
@@ -87,6 +94,8 @@ class Workspace:
                 lifecycle.disown(shadow)
             # Housekeeping must not hide an outcome, nor bring back a .shadowfs that was removed.
             with suppress(OSError, ShadowError):
+                if store.lookout is not None:
+                    store.lookout.stop()
                 self._keeper.stop()
                 if store.layout.has_format() and (
                     self._began or store.position() != self._opened_at
@@ -235,6 +244,8 @@ class Workspace:
     def events(self, since: Event | int | float | None = None) -> list[Event]:
         """The events from every process after an event, its id (int) or a Unix time (float)."""
         lifecycle.reap(self._live())
+        if self._store.lookout is not None:
+            self._store.lookout.publish()
         return events.after(self._store, since)
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:

@@ -66,7 +66,7 @@ class Call:
     def workspace(self) -> Workspace:
         from shadowfs.workspace import Workspace
 
-        return self.stack.enter_context(Workspace(self.root))
+        return self.stack.enter_context(Workspace(self.root, watch=False))
 
     def id(self, argument: str | None = None) -> str:
         if not (txn_id := argument or self.txn_id):

@@ -260,6 +260,7 @@ class Commit:
             lifecycle.disown(self._shadow)
             return
         if self._steps:
+            self._shadow.restored = sorted(promotion.reached)
             try:
                 recovery.take_back(
                     store.layout, store.journal, store.tree, txn_id, self._steps, promotion.reached

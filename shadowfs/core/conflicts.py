@@ -37,6 +37,7 @@ class Recent:
         self._span: tuple[int, int] | None = None
         self.to_path: dict[str, list[Write]] = defaultdict(list)
         self.in_directory: dict[str, list[Write]] = defaultdict(list)
+        self.removed: dict[str, tuple[int, float]] = {}  # Outside shadowfs: position and time.
 
     def update(self, since: int) -> None:
         if self._span is None or since < self._span[0]:
@@ -45,6 +46,8 @@ class Recent:
             self.in_directory.clear()
         end = self._store.position()
         for position, record in self._store.journal.read(self._span[1], end):
+            if record["t"] == "event" and record["payload"].get("change") in ("deleted", "moved"):
+                self.removed[record["payload"]["path"]] = position, record["at"]
             for path, old, new, *_ in record.get("steps", ()):
                 states = fingerprint.state_from(old), fingerprint.state_from(new)
                 write = Write(position, *states, record["agent"], record["id"])
@@ -114,11 +117,12 @@ class Check:
         return None
 
     def _vanished_unseen(self, path: str, base: Base) -> bool:
-        """An event may have been in the watcher's queue still, when the base was taken."""
-        lookout, info = self._view.store.lookout, self._shadow.info
-        if lookout is None or info.get("lookout") != id(lookout) or base.since != info["since"]:
+        """Whether another process's watcher saw an absent path go, after begin()."""
+        info = self._shadow.info
+        if base.state is not None or "lookout" in info:
             return False
-        return lookout.removed_since(path, info["point"])
+        seen = (self._recent.removed.get(each) for each in (path, *paths.ancestors(path)))
+        return any(each and each[0] >= base.since and each[1] > info["began"] for each in seen)
 
     def _directory(self, path: str, base: Base, node: Node | None, now: State) -> None:
         """A directory's times move with its content, so they are no conflict in themselves."""

@@ -50,7 +50,7 @@ def begin(store: Store, options: Options) -> Shadow:
     info["deadline"] = None if options.timeout is None else now + options.timeout
     info.update(since=since, oldest=since, stamp=clock.stamp(store.layout))
     if store.lookout is not None:
-        info.update(lookout=id(store.lookout), point=store.lookout.now())
+        info.update(lookout=store.lookout.token, point=store.lookout.now())
     try:
         osfs.mkdir(shadow.folder)
     except FileNotFoundError:
@@ -171,6 +171,8 @@ def close(
     record = status.ending(shadow.info, "rollback", shadow.ops, reason=reason, conflicts=listed)
     if message := shadow.info.get("message"):
         record["message"] = message
+    if shadow.restored:
+        record["restored"] = shadow.restored
     kept = layout.folder("kept", shadow.id)
 
     def end() -> None:

@@ -43,6 +43,7 @@ class Shadow:
         self.expected: dict[str, list[str]] = self.tables["expected"]
         self.staged_in: dict[str, set[str]] = defaultdict(set)  # Directory to staged names.
         self.outcome: Record | None = None  # How it ended, if this process ended it.
+        self.restored: list[str] = []  # The paths that a failed commit changed and put back.
         self.handles: weakref.WeakKeyDictionary[IO[Any], int] = weakref.WeakKeyDictionary()
         self._guard = lock.Guard()
         self._size = 0

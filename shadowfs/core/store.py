@@ -21,14 +21,21 @@ T = TypeVar("T")
 class Lookout(Protocol):
     """Something that sees changes which leave no timestamp, such as deletions."""
 
-    def drain(self) -> None:
-        """Take in every event that has happened so far."""
+    token: str  # Unique to this lookout; its points mean nothing to another.
 
     def now(self) -> int:
-        """A point in the sequence of events."""
+        """A point after every change so far, including those still in the kernel's queue."""
 
     def removed_since(self, path: str, point: int) -> bool:
-        """Whether a path, or a directory above it, was deleted or moved around shadowfs."""
+        """Whether what was at a path at that point has been deleted or moved around shadowfs.
+
+        That includes a move of a directory above it, and events that are still in the queue.
+        """
+
+    def publish(self) -> None:
+        """Put every outside change so far into the journal. Called with no lock held."""
+
+    def stop(self) -> None: ...
 
 
 class Store:

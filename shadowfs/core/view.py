@@ -149,13 +149,22 @@ class View:
         real = None if known is None and self.exposure.covers(path) else self._real(path)
         seen, data = fingerprint.take(self.tree.full(path), real, pack.MAX_TEXT if keep else -1)
         stale = clock.changed_since(self.store.layout, seen.ctime, info["stamp"])
-        lookout = self.store.lookout
-        if not stale and lookout is not None and info.get("lookout") == id(lookout):
-            stale = lookout.removed_since(path, info["point"])
+        stale = stale or (label is None and self._was_removed(path, absent=real is None))
         copy = known.copy if known and known.state == seen.state else None
         if copy is None and data is not None and pack.is_text(data):
             [copy] = pack.add(self.shadow.locate(pack.BASES), data)
         return Base(seen, info["since"], stale, False, label, copy)
+
+    def _was_removed(self, path: str, *, absent: bool) -> bool:
+        """Ask the watcher about what leaves no ctime on the path: a deletion, or a move above."""
+        lookout, info = self.store.lookout, self.shadow.info
+        if lookout is None or info.get("lookout") != lookout.token or not (absent or "/" in path):
+            return False
+        # Either one changes a directory above, so most touches need not wait for the watcher.
+        above = (self._real(directory) for directory in paths.ancestors(path))
+        if not any(each and each.st_ctime_ns >= info["stamp"] for each in above):
+            return False
+        return lookout.removed_since(path, info["point"])
 
     def guard(self, path: str, label: str | None = None) -> None:
         """Have the commit check a path that may not be staged."""

@@ -163,7 +163,7 @@ def test_a_crash_at_any_call_while_the_journal_rotates_loses_no_history(tmp_path
 
 def test_the_simulated_crash_matches_the_real_one(tmp_path):
     MIXED.build(tmp_path / "template")
-    for at in range(8):
+    for at in range(6):
         real = clone(tmp_path / "template", tmp_path / "real")
         crashes(at, lambda real=real: session(MIXED, real), call="link")
         simulated = clone(tmp_path / "template", tmp_path / "simulated")

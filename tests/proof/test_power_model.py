@@ -115,5 +115,7 @@ FLUSHES = {
 
 @pytest.mark.parametrize("flush", FLUSHES)
 def test_the_harness_fails_without_any_one_kind_of_flush(flush, tmp_path):
-    with pytest.raises(AssertionError, match=r"wrong state|is torn|not sound"):
+    with pytest.raises(
+        (AssertionError, shadowfs.RecoveryError), match=r"wrong state|torn|sound|is cut"
+    ):
         cut_everywhere(MIXED, tmp_path, dropped=FLUSHES[flush])

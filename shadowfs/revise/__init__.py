@@ -1,0 +1,1 @@
+"""Revising work: diffs, merges, savepoints, reopening and undoing."""
