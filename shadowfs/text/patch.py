@@ -1,0 +1,260 @@
+"""Changes to files as a patch that `git apply` accepts, as a summary, and for a terminal."""
+
+import base64
+import hashlib
+import os
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from shadowfs.text.diff import Difference, differences, is_binary, split_lines
+
+_CONTEXT = 3
+_LINK = 0o120000
+_BAR_WIDTH = 40
+_BINARY_START = "GIT binary patch"
+_ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True))
+
+
+class Side(NamedTuple):
+    """A file before or after a change."""
+
+    path: str
+    mode: int  # As git has it: 0o100644, 0o100755, or 0o120000 for a symlink.
+    data: bytes | None  # A symlink's is its target. None: not available, or too large to show.
+
+
+class FileChange(NamedTuple):
+    old: Side | None
+    new: Side | None
+    same: bool = False  # The content is known to be identical, so it need not be given.
+
+
+def render(changes: Sequence[FileChange]) -> str:
+    """A git-style diff. Encoding it as UTF-8 with `surrogateescape` gives its exact bytes."""
+    parts = [part for change in changes for step in _steps(change) for part in _section(step)]
+    return b"".join(parts).decode("utf-8", "surrogateescape")
+
+
+def stat(changes: Sequence[FileChange]) -> str:
+    """A line for each file and one of totals, like `git diff --stat`."""
+    rows = [(_title(change), _counts(change)) for change in changes if not _is_nothing(change)]
+    if not rows:
+        return ""
+    counted = [counts for _, counts in rows if not isinstance(counts, str)]
+    most = max(map(sum, counted), default=0)
+    name_width = max(len(title) for title, _ in rows)
+    number_width = max(len(str(most)), 3 if len(counted) < len(rows) else 1)
+    lines = []
+    for title, counts in rows:
+        if not isinstance(counts, str):
+            plus, minus = (-(-n * _BAR_WIDTH // max(most, _BAR_WIDTH)) for n in counts)
+            counts = f"{sum(counts):>{number_width}} {'+' * plus}{'-' * minus}".rstrip()
+        lines.append(f" {title:<{name_width}} | {counts}\n")
+    added, removed = sum(n for n, _ in counted), sum(n for _, n in counted)
+    totals = [f"{_plural(len(rows), 'file')} changed"]
+    if added or not removed:
+        totals.append(f"{_plural(added, 'insertion')}(+)")
+    if removed or not added:
+        totals.append(f"{_plural(removed, 'deletion')}(-)")
+    return f"{''.join(lines)} {', '.join(totals)}\n"
+
+
+def for_terminal(patch: str) -> str:
+    """A patch in colour, with nothing in it that a terminal would obey. It no longer applies."""
+    shown, place, name = [], "outside", ""
+    for line in patch.removesuffix("\n").split("\n") if patch else []:
+        if line.startswith("diff --git "):
+            place, name = "header", _new_name(line)
+        elif place == "header" and line == _BINARY_START:
+            place, line = "payload", f"Binary file {name} differs"
+        elif place == "payload":
+            place = "payload" if line else "outside"
+            continue
+        elif place == "header" and line.startswith("@@ "):
+            place = "hunk"
+        elif not line.startswith(_PREFIXES[place]):
+            place = "outside"
+        colour = {"header": "1", "payload": "1", "hunk": _COLOURS.get(line[:1])}.get(place)
+        line = re.sub(r"[^\t -~]", _visible, line)
+        shown.append(f"\x1b[{colour}m{line}\x1b[0m\n" if colour else f"{line}\n")
+    return "".join(shown)
+
+
+_COLOURS = {"+": "32", "-": "31", "@": "36"}
+_PREFIXES = {
+    "outside": (),
+    "header": ("old ", "new ", "deleted ", "similarity ", "rename ", "index ", "---", "+++", "Bin"),
+    "hunk": (" ", "+", "-", "@@ ", "\\"),
+}
+
+
+def _visible(match: re.Match[str]) -> str:
+    character = match[0]
+    if "\udc80" <= character <= "\udcff":  # A byte that is not UTF-8.
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    # Format characters count too: some reorder the text around them, and some hide in it.
+    if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp"):
+        return character.encode("unicode_escape").decode()
+    return character
+
+
+def _new_name(header: str) -> str:
+    names = header.removeprefix("diff --git ")
+    half = len(names) // 2
+    if names[:half].replace("a/", "b/", 1) == names[half + 1 :]:
+        return names[half + 1 :].replace("b/", "", 1)
+    return re.split(r' (?="?b/)', names)[-1].replace("b/", "", 1)
+
+
+def _steps(change: FileChange) -> list[FileChange]:
+    """Git changes a file into a symlink, or back, only by deleting it and creating it."""
+    old, new, _ = change
+    if old and new and (old.mode == _LINK) != (new.mode == _LINK):
+        return [FileChange(old, None), FileChange(None, new)]
+    return [] if _is_nothing(change) else [change]
+
+
+def _same_content(change: FileChange) -> bool:
+    old, new, same = change
+    return bool(old and new and (same or (old.data is not None and old.data == new.data)))
+
+
+def _is_nothing(change: FileChange) -> bool:
+    old, new, _ = change
+    if old and new:
+        return (old.path, old.mode) == (new.path, new.mode) and _same_content(change)
+    return not old and not new
+
+
+def _contents(change: FileChange) -> tuple[bytes | None, bytes | None]:
+    return change.old.data if change.old else b"", change.new.data if change.new else b""
+
+
+def _section(change: FileChange) -> Iterator[bytes]:
+    old, new, _ = change
+    yield "".join(f"{line}\n" for line in _header(change)).encode()
+    if _same_content(change):
+        return
+    source = _quoted(f"a/{old.path}") if old else "/dev/null"
+    target = _quoted(f"b/{new.path}") if new else "/dev/null"
+    before, after = _contents(change)
+    if before is None or after is None:
+        # Without an index line git would pass over the file in silence. With it, git refuses.
+        yield f"index 0000000..0000000\nBinary files {source} and {target} differ\n".encode()
+        return
+    binary = is_binary(before) or is_binary(after)
+    ids = [
+        (_object_id(data) if side else "0" * 40)[: 40 if binary else 7]
+        for side, data in ((old, before), (new, after))
+    ]
+    mode = f" {old.mode:o}" if old and new and old.mode == new.mode else ""
+    yield f"index {ids[0]}..{ids[1]}{mode}\n".encode()
+    if binary:
+        yield from _literal(after)
+    elif before != after:
+        for mark, name in (("---", source), ("+++", target)):
+            end = "\t" if " " in name else ""  # A tab shows where a name with spaces ends.
+            yield f"{mark} {name}{end}\n".encode()
+        yield from _hunks(split_lines(before), split_lines(after))
+
+
+def _header(change: FileChange) -> Iterator[str]:
+    old, new, _ = change
+    paths = [side.path for side in (old, new) if side]
+    yield f"diff --git {_quoted('a/' + paths[0])} {_quoted('b/' + paths[-1])}"
+    if old and new:
+        if old.mode != new.mode:
+            yield from (f"old mode {old.mode:o}", f"new mode {new.mode:o}")
+        if old.path != new.path:
+            if _same_content(change):
+                yield "similarity index 100%"
+            yield from (f"rename from {_quoted(old.path)}", f"rename to {_quoted(new.path)}")
+    elif old:
+        yield f"deleted file mode {old.mode:o}"
+    elif new:
+        yield f"new file mode {new.mode:o}"
+
+
+def _quoted(path: str) -> str:
+    """A name as git writes it: bare if it is plain ASCII, else as a C string of its bytes."""
+    escaped = "".join(
+        f"\\{_ESCAPES[byte]}"
+        if byte in _ESCAPES
+        else (chr(byte) if 0x20 <= byte < 0x7F else f"\\{byte:03o}")
+        for byte in os.fsencode(path)
+    )
+    return path if escaped == path else f'"{escaped}"'
+
+
+def _object_id(data: bytes) -> str:
+    digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def _literal(data: bytes) -> Iterator[bytes]:
+    yield f"{_BINARY_START}\nliteral {len(data)}\n".encode()
+    packed = zlib.compress(data)
+    for start in range(0, len(packed), 52):
+        chunk = packed[start : start + 52]
+        # A line starts with its number of bytes: A to Z for 1 to 26, a to z for 27 to 52.
+        length = ord("A") + len(chunk) - 1 if len(chunk) <= 26 else ord("a") + len(chunk) - 27
+        yield b"%c%b\n" % (length, base64.b85encode(chunk, pad=True))
+    yield b"\n"
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+    groups: list[list[Difference]] = []
+    for difference in differences(old, new):
+        if not groups or difference.start - groups[-1][-1].end > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(difference)
+    for group in groups:
+        first, last = group[0], group[-1]
+        lead, trail = min(_CONTEXT, first.start), min(_CONTEXT, len(old) - last.end)
+        position = first.start - lead
+        source = _range(position, last.end + trail)
+        yield b"@@ -%b +%b @@\n" % (source, _range(first.new_start - lead, last.new_end + trail))
+        for start, end, new_start, new_end in group:
+            yield _marked(b" ", old[position:start])
+            yield _marked(b"-", old[start:end])
+            yield _marked(b"+", new[new_start:new_end])
+            position = end
+        yield _marked(b" ", old[position : position + trail])
+
+
+def _range(start: int, end: int) -> bytes:
+    if end - start == 1:
+        return b"%d" % end
+    return b"%d,%d" % (start + 1 if end > start else start, end - start)
+
+
+def _marked(mark: bytes, lines: list[bytes]) -> bytes:
+    if not lines:
+        return b""
+    note = b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n"
+    return mark + mark.join(lines) + note
+
+
+def _title(change: FileChange) -> str:
+    return " => ".join(dict.fromkeys(_quoted(s.path) for s in (change.old, change.new) if s))
+
+
+def _counts(change: FileChange) -> tuple[int, int] | str:
+    """Lines added and removed, or what to say of a file whose lines cannot be counted."""
+    if _same_content(change):
+        return 0, 0
+    before, after = _contents(change)
+    if before is None or after is None:
+        return "Bin"
+    if is_binary(before) or is_binary(after):
+        return f"Bin {len(before)} -> {len(after)} bytes"
+    found = differences(split_lines(before), split_lines(after))
+    return sum(d.new_end - d.new_start for d in found), sum(d.end - d.start for d in found)
+
+
+def _plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
