@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test torture lint
 
 demo: .venv/test.stamp
 	@$(BIN)/python examples/demo.py
 
 test: .venv/test.stamp
 	$(BIN)/pytest -n auto
+
+torture: .venv/test.stamp
+	SHADOWFS_TORTURE=1 $(BIN)/pytest -s tests/proof
+	SHADOWFS_MODEL_EXAMPLES=1500 $(BIN)/pytest tests/core/test_model.py
 
 lint: .venv/lint.stamp
 	$(BIN)/ruff check
