@@ -1,6 +1,6 @@
 """Which lines of two texts are the same lines.
 
-A patch is right with any alignment, so `differences` takes one shortest. A merge is right only
+A patch is right with any alignment, so `differences` takes a short one. A merge is right only
 with the alignment that the writer meant, so `cautious_differences` counts a line as kept only if
 equally short alignments agree on it.
 """
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 # So many lines in a row do not match by chance, so what lies on either side is aligned apart.
 _LONG_RUN = 16
-# Aligning costs the product of the two lengths. A larger stretch of pure doubt stays one change.
-_WORTH_A_SECOND_LOOK = 5000 * 5000
+# Keeping the most lines takes time in proportion to the product of the two lengths.
+_COSTLY = 5000 * 5000
 
 
 class Difference(NamedTuple):
@@ -39,9 +39,16 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def differences(old: Sequence[bytes], new: Sequence[bytes]) -> list[Difference]:
-    """The fewest deletions and insertions that turn `old` into `new`."""
-    runs = _most_lines_kept(*_numbered(old, new))
-    return list(_between(runs, len(old), len(new)))
+    """Deletions and insertions that turn `old` into `new`: the fewest, unless both are long."""
+    a, b = _numbered(old, new)
+    long_runs = []
+    if len(a) * len(b) > _COSTLY:
+        long_runs = [run for run in _fewest_edits(a, b) if run[2] >= _LONG_RUN]
+    kept = list(long_runs)
+    for start, end, new_start, new_end in _between(long_runs, len(a), len(b)):
+        inside = _most_lines_kept(a[start:end], b[new_start:new_end])
+        kept += [(start + i, new_start + j, n) for i, j, n in inside]
+    return list(_between(sorted(kept), len(a), len(b)))
 
 
 def cautious_differences(old: Sequence[bytes], new: Sequence[bytes]) -> list[Difference]:
@@ -80,8 +87,8 @@ def _without(runs: list[_Run], margin: int) -> list[_Run]:
 def _could_keep_more(a: list[int], b: list[int], kept: int, margins: int) -> bool:
     from rapidfuzz.distance import LCSseq
 
-    if kept <= margins and len(a) * len(b) > _WORTH_A_SECOND_LOOK:
-        return False
+    if kept <= margins and len(a) * len(b) > _COSTLY:
+        return False  # A long stretch of pure doubt stays one change, which is always safe.
     return LCSseq.similarity(a, b, score_cutoff=kept + 1) > kept
 
 
@@ -110,7 +117,10 @@ def _agreed(a: list[int], b: list[int], align: _Aligner) -> list[_Run]:
     """The runs found alike from both ends and from both sides, which break ties differently."""
     # Unequal fences keep the library from pairing off a common start and end without looking.
     a, b = [0, *a, 1], [2, *b, 3]
-    runs = _common(align(a, b), [(i, j, n) for j, i, n in align(b, a)])
+    runs = align(a, b)
+    if len(a) * len(b) > _COSTLY and sum(n for _, _, n in runs) * 100 < min(len(a), len(b)):
+        return []  # A rewrite is the slowest thing to align, and what it keeps is chance.
+    runs = _common(runs, [(i, j, n) for j, i, n in align(b, a)])
     a, b = a[::-1], b[::-1]
     backward = _common(align(a, b), [(i, j, n) for j, i, n in align(b, a)])
     runs = _common(runs, [(len(a) - i - n, len(b) - j - n, n) for i, j, n in reversed(backward)])

@@ -34,7 +34,8 @@ class FileChange(NamedTuple):
 
 def render(changes: Sequence[FileChange]) -> str:
     """A git-style diff. Encoding it as UTF-8 with `surrogateescape` gives its exact bytes."""
-    parts = [part for change in changes for step in _steps(change) for part in _section(step)]
+    steps = _in_order([step for change in changes for step in _steps(change)])
+    parts = [part for step in steps for part in _section(step)]
     return b"".join(parts).decode("utf-8", "surrogateescape")
 
 
@@ -115,6 +116,18 @@ def _steps(change: FileChange) -> list[FileChange]:
     if old and new and (old.mode == _LINK) != (new.mode == _LINK):
         return [FileChange(old, None), FileChange(None, new)]
     return [] if _is_nothing(change) else [change]
+
+
+def _in_order(steps: list[FileChange]) -> list[FileChange]:
+    """Git would apply a deletion to what an earlier step put at that path, so it must go first."""
+    written: set[str] = set()
+    first: list[FileChange] = []
+    rest: list[FileChange] = []
+    for step in steps:
+        (first if step.old and not step.new and step.old.path in written else rest).append(step)
+        if step.new:
+            written.add(step.new.path)
+    return first + rest
 
 
 def _same_content(change: FileChange) -> bool:
