@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, MutableMapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 
@@ -81,12 +81,27 @@ class Transaction:
 
     # The ends of a transaction
 
-    def commit(self, *, message: str | None = None) -> Receipt:
-        """Apply everything, or raise and apply nothing. Closes the handles from `open` first."""
+    def commit(self, *, message: str | None = None, merge: bool = False) -> Receipt:
+        """Apply everything, or raise and apply nothing. Closes the handles from `open` first.
+
+        With `merge`, changes to different lines of a text file both land.
+        """
         if message is not None:
             values.name(message, "the message")
+        session = self._session
+
+        def merge_all() -> bool:
+            from shadowfs.revise import merging
+
+            # A proposal lands as it was shown, unless its reviewer asks for a merge.
+            wanted = merge or (
+                session.shadow.options.merge and not session.shadow.info.get("proposed")
+            )
+            return wanted and merging.merge_all(session)
+
         try:
-            return self._end(lambda: self._session.commit(message))
+            may_merge = merge or session.shadow.options.merge
+            return self._end(lambda: session.commit(message, merge_all if may_merge else None))
         finally:
             # After a timeout nothing was ended here, so a `with` block must still raise.
             ending = self._session.shadow.outcome
@@ -96,6 +111,14 @@ class Transaction:
         """Drop the staged work. For any reason but explicit or error, the work is kept."""
         values.choice(reason, "reason", lifecycle.REASONS)
         self._end(lambda: self._session.rollback(reason, keep=reason not in ("explicit", "error")))
+        self._ended_here = True
+
+    def propose(self, message: str | None = None) -> None:
+        """Freeze the work, with no timeout, for somebody else to review and commit."""
+        from shadowfs.revise.proposal import propose
+
+        message = None if message is None else values.name(message, "the message")
+        self._end(lambda: propose(self._session, message))
         self._ended_here = True
 
     def extend(self, seconds: float) -> None:
@@ -111,6 +134,43 @@ class Transaction:
     def conflicts(self) -> list[Conflict]:
         """The conflicts that a commit would meet now."""
         return self._session.conflicts()
+
+    def diff(self) -> str:
+        """A patch that `git apply` accepts. Memory and messages are comments above it."""
+        from shadowfs.revise import diffing
+
+        return self._session.look(lambda: diffing.of_view(self._session.view)).patch()
+
+    # Revising
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        """A block whose files, memory and messages are taken back if it raises."""
+        from shadowfs.revise.savepoint import savepoint
+
+        return savepoint(self._session)
+
+    def rebase(self) -> list[Conflict]:
+        """Merge what has changed meanwhile into the staged view. Gives the conflicts left."""
+        from shadowfs.revise import merging
+
+        self._session.stage(lambda: merging.merge_what_merges(self._session))
+        return self.conflicts()
+
+    def resolve(self, path: PathArg, side: str) -> None:
+        """Settle a conflict: "ours" keeps what is staged now, and "theirs" drops it.
+
+        A conflict's resource, such as `shared:plan`, may stand for the path.
+        """
+        from shadowfs.revise import settling
+
+        values.choice(side, "the side", ("ours", "theirs"))
+        self._session.stage(lambda: settling.resolve(self._session, path, ours=side == "ours"))
+
+    def discard(self, path: PathArg) -> None:
+        """Unstage a path and all below it, or a resource. A proposal allows this too."""
+        from shadowfs.revise import settling
+
+        self._session.look(lambda: settling.discard(self._session, path))
 
     def expect(self, path: PathArg, version: str) -> None:
         """Conflict unless the file still has this version, from `Workspace.version`."""
@@ -129,7 +189,7 @@ class Transaction:
     def write_bytes(self, path: PathArg, data: bytes | bytearray | memoryview) -> None:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidValue(f"write_bytes takes bytes, not {type(data).__name__}")
-        self._session.stage(lambda: self._files.write(self._files.locate(path), bytes(data)))
+        self._session.stage(lambda: self._files.write(self._files.locate_file(path), bytes(data)))
 
     def write_text(
         self, path: PathArg, text: str, encoding: str = "utf-8", errors: str = "strict"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import shadowfs_mailbox as mail
@@ -19,8 +20,17 @@ from shadowfs.core import (
     status,
     turn,
     values,
+    versions,
 )
-from shadowfs.core.errors import ConflictError, InvalidValue, ShadowError, TransactionClosed
+from shadowfs.core.commit import Receipt
+from shadowfs.core.conflicts import Check, Recent
+from shadowfs.core.errors import (
+    Conflict,
+    ConflictError,
+    InvalidValue,
+    ShadowError,
+    TransactionClosed,
+)
 from shadowfs.core.events import Event
 from shadowfs.core.keeper import Keeper
 from shadowfs.core.layout import NAME, Layout
@@ -31,11 +41,14 @@ from shadowfs.core.shadow import Shadow
 from shadowfs.core.staged import Options
 from shadowfs.core.status import Status
 from shadowfs.core.store import Store
+from shadowfs.core.view import View
 from shadowfs.transaction import Transaction
 from shadowfs_memstore import MemoryView, Space
 
 if TYPE_CHECKING:
     from pathlib import Path
+
+    from shadowfs.revise.diffing import Diff
 
 T = TypeVar("T")
 Errors = type[BaseException] | tuple[type[BaseException], ...]
@@ -117,6 +130,7 @@ class Workspace:
         *,
         timeout: float | None = 60.0,
         isolation: str = "read_committed",
+        on_conflict: str = "fail",
         strict_mtime: bool = False,
         detached: bool = False,
         wait: float = 60.0,
@@ -131,14 +145,18 @@ class Workspace:
             agent=values.name(agent, "the agent's name"),
             timeout=None if timeout is None else values.seconds(timeout, "timeout"),
             serializable=isolation == "serializable",
+            merge=values.choice(on_conflict, "on_conflict", ("fail", "merge")) == "merge",
             strict_mtime=bool(strict_mtime),
             detached=bool(detached),
             wait=values.seconds(wait, "wait", zero=True),
         )
+        return self._begin(options)
+
+    def _begin(self, options: Options) -> Transaction:
         shadow = lifecycle.begin(self._live(), options)
         self._began = True
         self._keeper.look_after(shadow)
-        documents.make_folder(self._store, mail.inbox_folder(agent))
+        documents.make_folder(self._store, mail.inbox_folder(options.agent))
         return Transaction(self._session(shadow), self._keeper)
 
     def _session(self, shadow: Shadow) -> Session:
@@ -210,6 +228,107 @@ class Workspace:
         txn_id = status.complete_id(self._live(), id)
         lifecycle.reap(self._store, txn_id)
         return status.lookup(self._store, txn_id)
+
+    def reopen(
+        self, id: str, *, timeout: float | None = 60.0, detached: bool = False
+    ) -> Transaction:
+        """A new transaction that holds a closed one's kept work. It works once.
+
+        The bases are the original ones, so a conflict stays one until it is merged or resolved.
+        """
+        from shadowfs.revise import reopening
+
+        kept = reopening.load(self._store, self.status(id))
+        timeout = None if timeout is None else values.seconds(timeout, "timeout")
+        txn = self._begin(replace(kept.options, timeout=timeout, detached=bool(detached)))
+        try:
+            reopening.move_work(kept, txn._session)
+        except BaseException:
+            txn.rollback("error")
+            raise
+        return txn
+
+    def diff(self, id: str) -> str:
+        """The patch of a transaction, whether it is open, kept or committed."""
+        return self._diff(id).patch()
+
+    def _diff(self, id: str) -> Diff:
+        from shadowfs.revise import diffing, history
+
+        if (found := self.status(id)).state == "committed":
+            return diffing.of_commit(self._store, history.find(self._store, found)[1])
+        return self._inspect(found, diffing.of_view)
+
+    def _version_of(self, id: str, path: PathArg, side: str) -> bytes:
+        def read(view: View) -> bytes | None:
+            return (versions.base if side == "base" else versions.ours)(view, view.resolve(path))
+
+        if (data := self._inspect(self.status(id), read)) is None:
+            raise ShadowError(f"{path} has no {side} version: it is absent, too large or not kept")
+        return data
+
+    def _kept_conflicts(self, id: str) -> list[Conflict]:
+        def find(view: View) -> list[Conflict]:
+            check = Check(view, Recent(self._store)).everything(view.staged())
+            return versions.explain(view, check.found.values())
+
+        return self._store.consistent(lambda: self._inspect(self.status(id), find))
+
+    def _inspect(self, found: Status, look: Callable[[View], T]) -> T:
+        """Look at the work of a transaction that is open or kept."""
+        from shadowfs.revise import reopening
+
+        if found.state not in ("open", "proposed"):
+            return look(View(self._store, reopening.load(self._store, found)))
+        session = self.transaction(found.id)._session
+        return session.look(lambda: look(session.view))
+
+    # History
+
+    def history(self, path: PathArg | None = None, *, limit: int | None = None) -> list[Receipt]:
+        """The commits that changed something, or something at or below a path; newest first."""
+        from shadowfs.revise import history
+
+        limit = None if limit is None else values.count(limit, "limit")
+        return history.receipts(self._live(), path, limit)
+
+    def undo(self, id: str, *, agent: str = "default", merge: bool = False) -> Receipt:
+        """Restore what a commit changed, as a new transaction. Later changes are a conflict."""
+        from shadowfs.revise import history, undoing
+
+        position, record = history.find(self._store, self.status(id))
+        with self.begin(agent, timeout=None) as txn:
+            undoing.stage(txn._session, position, record)
+            return txn.commit(message=f"Undo {record['id']}", merge=merge)
+
+    def prune(
+        self,
+        id: str | None = None,
+        *,
+        older_than: float | None = None,
+        keep: int | None = None,
+        max_bytes: int | None = None,
+        kept: bool = False,
+    ) -> list[str]:
+        """Remove before-images for good, and give the ids of the transactions that lost theirs.
+
+        It removes those of one id, or of every commit that is `older_than` so many seconds, beyond
+        the newest `keep`, or beyond the newest `max_bytes`. `kept` removes kept work and displaced
+        saves too. With no argument, it applies the retention policy now.
+        """
+        from shadowfs.revise import pruning
+
+        lifecycle.reap(self._live())
+        if id is not None:
+            if (older_than, keep, max_bytes) != (None, None, None):
+                raise InvalidValue("prune takes an id or limits, not both")
+            return pruning.one(self._store, status.complete_id(self._store, id))
+        limits = pruning.Limits(
+            None if older_than is None else values.seconds(older_than, "older_than", zero=True),
+            None if keep is None else values.count(keep, "keep"),
+            None if max_bytes is None else values.count(max_bytes, "max_bytes"),
+        )
+        return pruning.beyond(self._store, limits, kept=kept)
 
     # Committed state
 

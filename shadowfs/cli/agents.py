@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, app, command
+from shadowfs.cli.app import Call, app, command, stdin
 from shadowfs.core.errors import InvalidValue, LimitError, ShadowError
 
 _shared = click.option("--shared", is_flag=True, help="Use the memory that all agents share.")
@@ -19,7 +18,7 @@ _text = click.option("--text", is_flag=True, help="Take the value as a string, n
 
 
 def _value(given: str, text: bool) -> Any:
-    given = sys.stdin.buffer.read().decode("utf-8-sig") if given == "-" else given
+    given = stdin().read().decode("utf-8-sig") if given == "-" else given
     try:
         return given if text else json.loads(given)
     except RecursionError:

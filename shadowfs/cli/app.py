@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -100,6 +100,9 @@ class Call:
             return given
         return os.path.join(os.path.relpath(os.getcwd(), self.root), given)
 
+    def resource(self, given: str) -> str:
+        return given if given.startswith(("fs:", "mem:", "shared:", "msg:")) else self.path(given)
+
     def show(self, data: Any, text: str | None = None) -> None:
         if self.json:
             output.print_json(data)
@@ -134,6 +137,12 @@ def command(
         return made
 
     return declare
+
+
+def stdin() -> BinaryIO:
+    if sys.stdin is None:
+        raise click.UsageError("standard input is closed; pipe the content in")
+    return sys.stdin.buffer
 
 
 def _fail(error: Exception, as_json: bool) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
+from typing import IO
 
 import click
 
-from shadowfs.cli.app import Call, command
+from shadowfs.cli.app import Call, command, stdin
 
 _CHUNK = 1 << 20
 
@@ -25,20 +27,26 @@ def write(call: Call, path: str) -> None:
       echo hello | shadowfs write notes/today.txt
       shadowfs cat a.txt | sort | shadowfs write a.txt
     """
-    chunks = iter(lambda: sys.stdin.buffer.read(_CHUNK), b"")
+    chunks = iter(lambda: stdin().read(_CHUNK), b"")
     call.transaction()._session.write_stream(call.path(path), chunks)
     _staged(call, path)
 
 
 @command()
 @click.argument("path")
-def cat(call: Call, path: str) -> None:
+@click.option("--base", "side", flag_value="base", help="As the transaction first saw it.")
+@click.option("--ours", "side", flag_value="ours", help="As it is staged, even in kept work.")
+@click.option("--theirs", "side", flag_value="theirs", help="As it is in the tree now.")
+def cat(call: Call, path: str, side: str | None) -> None:
     """Print a file as the transaction sees it, or without one as it is committed.
 
     \b
       shadowfs cat src/app.py
     """
-    if txn := call.reading():
+    file: IO[bytes]
+    if side in ("base", "ours"):
+        file = io.BytesIO(call.workspace._version_of(call.id(), call.path(path), side))
+    elif side is None and (txn := call.reading()):
         file = txn.open(call.path(path), "rb")
     else:
         file = open(call.workspace._reader().open(call.path(path)), "rb")  # noqa: SIM115

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import re
 import sys
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TextIO
+
+import click
 
 if TYPE_CHECKING:
     from shadowfs.core.commit import Receipt
@@ -33,6 +36,17 @@ def print_text(text: str, file: TextIO | None = None) -> None:
     stream = file or sys.stdout
     print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
     stream.flush()
+
+
+def print_patch(text: str) -> None:
+    """Exact bytes for a program; colours, and nothing that could steer it, for a terminal."""
+    if sys.stdout.isatty():
+        from shadowfs.text.patch import for_terminal
+
+        text = for_terminal(text)
+        text = click.unstyle(text) if os.environ.get("NO_COLOR") else text
+    sys.stdout.buffer.write(text.encode("utf-8", "surrogateescape"))
+    sys.stdout.buffer.flush()
 
 
 def warn(warnings: Iterable[str]) -> None:

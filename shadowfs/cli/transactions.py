@@ -36,6 +36,13 @@ timeout = click.option(
     show_default=True,
     help="serializable checks what was read, too.",
 )
+@click.option(
+    "--on-conflict",
+    type=click.Choice(["fail", "merge"]),
+    default="fail",
+    show_default=True,
+    help="merge lets changes to different lines both land.",
+)
 @click.option("--strict-mtime", is_flag=True, help="Conflict even on a save of identical bytes.")
 def begin(call: Call, name: str | None, agent: str, timeout: float, **options: Any) -> None:
     """Start a transaction, and print its id.
@@ -51,13 +58,14 @@ def begin(call: Call, name: str | None, agent: str, timeout: float, **options: A
 @command()
 @which
 @click.option("-m", "--message", help="A note for the history.")
-def commit(call: Call, which: str | None, message: str | None) -> None:
+@click.option("--merge", is_flag=True, help="Let changes to different lines both land.")
+def commit(call: Call, which: str | None, message: str | None, merge: bool) -> None:
     """Apply all that is staged, or nothing.
 
     \b
       shadowfs commit -m 'Rename the parser'
     """
-    receipt = call.transaction(which).commit(message=message)
+    receipt = call.transaction(which).commit(message=message, merge=merge)
     output.warn(receipt.warnings)
     call.show({"ok": True, **vars(receipt)}, output.receipt(receipt))
 
@@ -102,7 +110,7 @@ def status(call: Call, which: str | None, everything: bool) -> None:
       shadowfs status
       shadowfs status 7f3a9c --json
     """
-    from shadowfs.core.status import current
+    from shadowfs.core.status import current, notes
 
     if os.path.isdir(call.root) and not call.has_workspace and not (which or call.txn_id):
         call.show([], "no open transactions, and no kept work")
@@ -116,6 +124,7 @@ def status(call: Call, which: str | None, everything: bool) -> None:
     rows = [describe(call, each) for each in found]
     text = "\n".join(text for _, text in rows) or "no open transactions, and no kept work"
     call.show([data for data, _ in rows], text)
+    output.warn(notes(workspace._store))
 
 
 def _headline(found: Status) -> str:

@@ -63,7 +63,7 @@ def _journal(store: Store, commits: dict[str, Record]) -> Iterator[str]:
         end = None if end is None else end + sum(map(len, lines))
     if mark is not None and end is not None and mark.end > end:
         yield f"the journal was cut: the record of commit {mark.txn_id} is missing"
-    elif mark is not None and os.path.isdir(layout.folder("open", mark.txn_id)):
+    elif mark is not None and recovery.is_unfinished(layout, mark.txn_id):
         yield f"commit {mark.txn_id} was interrupted; `shadowfs recover` finishes it"
 
 
@@ -75,7 +75,9 @@ def _folders(store: Store, commits: dict[str, Record]) -> Iterator[str]:
             for name, step in recovery.before_images(recovery.steps_of(commits[txn_id])).items():
                 if not os.path.lexists(f"{folder}/{name}") and os.path.isdir(folder):
                     yield f"commit {txn_id} has lost its before-image of {step.resource}"
-        elif os.path.isdir(folder) and not recovery.held_for(folder):
+        elif held := recovery.held_for(folder):
+            yield from (note for note in held if retention.DISPLACED in note)
+        elif os.path.isdir(folder):
             yield f"{NAME}/history/{txn_id} has no record in the journal"
     for stage in ("open", "kept"):
         for txn_id in layout.ids(stage):

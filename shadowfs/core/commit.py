@@ -105,6 +105,11 @@ class Commit:
         shadow.note(committing=True)
         self._seal = Seal(self._view, self._staged, prepare=True)
         self._steps, self._warnings = self._seal.steps, self._seal.warnings
+        self._warnings += shadow.info.get("warnings", ())
+        self._warnings += [
+            f"{path} was replaced whole by a program that never saw it; path() gives it a copy"
+            for path in sorted(self._view.unseen)
+        ]
         fresh = [
             step.source
             for step in self._steps
@@ -143,7 +148,7 @@ class Commit:
             osfs.flush(chosen, lifecycle.anchor(self._shadow), started=started)
 
     def _refuse_conflicts(self) -> None:
-        if not os.path.isdir(self._shadow.folder):
+        if not self._shadow.is_there:
             raise paths.os_error(errno.ENOENT, self._shadow.folder)
         check = Check(self._view, self._recent).everything(self._staged)
         if check.found:
@@ -203,6 +208,7 @@ class Commit:
                     metadata.carry(real, before, os.lstat(before))
                     made.append(before)
                 else:
+                    self._shadow.linked[step.path] = self._seen[step.path]
                     osfs.link_or_copy(real, before)
             except (FileNotFoundError, NotADirectoryError):
                 raise self._raced(step) from None

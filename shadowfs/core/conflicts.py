@@ -37,6 +37,7 @@ class Recent:
         self._span: tuple[int, int] | None = None
         self.to_path: dict[str, list[Write]] = defaultdict(list)
         self.in_directory: dict[str, list[Write]] = defaultdict(list)
+        self.relinked: dict[tuple[str, int], int] = {}  # A path and its ctime, to the one before.
         self.removed: dict[str, tuple[int, float]] = {}  # Outside shadowfs: position and time.
 
     def update(self, since: int) -> None:
@@ -48,6 +49,8 @@ class Recent:
         for position, record in self._store.journal.read(self._span[1], end):
             if record["t"] == "event" and record["payload"].get("change") in ("deleted", "moved"):
                 self.removed[record["payload"]["path"]] = position, record["at"]
+            for path, before, after in record.get("relinked", ()):
+                self.relinked[path, after] = min(before, after - 1)
             for path, old, new, *_ in record.get("steps", ()):
                 states = fingerprint.state_from(old), fingerprint.state_from(new)
                 write = Write(position, *states, record["agent"], record["id"])
@@ -109,12 +112,21 @@ class Check:
         writes = _since(self._recent.to_path, path, base.since)
         if writes and (base.stale or writes[0].old != base.state):
             return _difference(writes[0].old, now.state)
-        if base.stale or self._vanished_unseen(path, base):
+        if (base.stale and not self._only_relinked(path, base)) or self._vanished_unseen(
+            path, base
+        ):
             return "modified" if now.state else "deleted"
         unreadable = now.state is not None and now.state.digest == UNREADABLE
         if (self._shadow.options.strict_mtime or unreadable) and now.mtime != base.seen.mtime:
             return "saved again"
         return None
+
+    def _only_relinked(self, path: str, base: Base) -> bool:
+        """Whether a ctime after begin() comes from commits that failed and changed nothing."""
+        ctime = base.seen.ctime
+        while (path, ctime) in self._recent.relinked:
+            ctime = self._recent.relinked[path, ctime]
+        return bool(ctime < self._shadow.info["stamp"] <= base.seen.ctime)
 
     def _vanished_unseen(self, path: str, base: Base) -> bool:
         """Whether another process's watcher saw an absent path go, after begin()."""
@@ -129,7 +141,8 @@ class Check:
         assert base.state is not None
         emptied = node is not None and base.listing is not None
         if node is not None and (node.kind != DIR or node.mode != base.state.mode):
-            chmodded = base.stale and base.seen.ctime != base.seen.mtime
+            explained = _since(self._recent.in_directory, path, base.since)
+            chmodded = base.stale and (base.seen.ctime != base.seen.mtime or not explained)
             if now.mode != base.state.mode or (chmodded and node.kind == DIR):
                 self._add(path, "mode changed", now, base.since)
         if base.guard and any(

@@ -36,6 +36,8 @@ def of_record(position: int, record: Record) -> Iterator[Event]:
         if conflicts := record.get("conflicts"):
             yield event("txn.conflict", conflicts=[conflict[0] for conflict in conflicts])
         yield event("txn.rolled_back", 1, reason=record["reason"], ops_count=record["ops"])
+    elif record["t"] == "proposed":
+        yield event("txn.proposed", message=record["message"])
     elif record["t"] == "recovered":
         yield event("txn.recovered", warnings=record["warnings"])
     elif record["t"] == "event":

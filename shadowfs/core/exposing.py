@@ -94,6 +94,8 @@ class Exposer:
         for path, node in found:
             if path not in self._shadow.nodes:
                 view.touch_content(path, latest=True)
+            if node.kind != SPECIAL:
+                self._shadow.set("bases", path, self._shadow.bases[path]._replace(copied_out=True))
             stager.reader.note(path, listing=node.kind == DIR)
             if node.kind == DIR:
                 stager.require_our_mount(path)

@@ -26,18 +26,28 @@ class Exposure:
         self._shadow = shadow
         self._root = root
 
-    def _inward(self, target: str) -> str:
-        """An absolute link into the workspace must lead to the private copy, not the real file."""
-        rest = paths.below(self._root, target) if target.startswith("/") else None
-        return target if rest is None else self.locate("") + rest
+    def _inward(self, path: str, target: str) -> str:
+        """The target that makes a private copy of a link mean what the real one does.
 
-    def _outward(self, target: str, before: str | None) -> str:
+        One into the workspace must lead to the private copy, and one out of it must not lead into
+        `.shadowfs`.
+        """
+        absolute = target
+        if not target.startswith("/"):
+            relative = os.path.normpath(paths.join(paths.parent(path), target))
+            if relative.partition("/")[0] != "..":
+                return target
+            absolute = os.path.normpath(f"{self._root}/{relative}")
+        rest = paths.below(self._root, absolute)
+        return absolute if rest is None else self.locate("") + rest
+
+    def _outward(self, path: str, target: str, before: str | None) -> str:
         # The shadow directory moves when its transaction closes, so only its end is compared.
         _, found, rest = target.partition(f"/{self._shadow.id}/{TREE}")
-        if not found:
-            return target
-        unchanged = before is not None and self._inward(before) == self.locate("") + rest
-        return before if before is not None and unchanged else self._root + rest
+        here = self.locate("") + rest if found else target
+        if before is not None and self._inward(path, before) == here:
+            return before
+        return self._root + rest if found else target
 
     def locate(self, path: str) -> str:
         return self._shadow.locate(blob_of(path))
@@ -68,7 +78,7 @@ class Exposure:
             origin = path
         if kind == LINK:
             before = staged.target if staged else base.state.digest if base and base.state else None
-            return Node(LINK, 0o777, None, origin, self._outward(os.readlink(full), before))
+            return Node(LINK, 0o777, None, origin, self._outward(path, os.readlink(full), before))
         inherits = staged.inherits and staged.mode == mode if staged else False
         return Node(kind, mode, blob_of(path) if kind == FILE else None, origin, None, inherits)
 
@@ -93,6 +103,19 @@ class Exposure:
 
     def place(self, path: str, node: Node, content: str | None, *, share: bool) -> None:
         """Make the layer hold a node. A file's content is at `content`, linked or copied."""
+        parent = os.path.dirname(self.locate(path))
+        info = fingerprint.lstat(parent)
+        if info is None or info.st_mode & 0o700 == 0o700 or not os.path.isdir(parent):
+            self._place(path, node, content, share)
+            return
+        # Whether the operation is allowed was decided before; this is only its copy.
+        osfs.chmod(parent, fingerprint.mode_of(info) | 0o700)
+        try:
+            self._place(path, node, content, share)
+        finally:
+            osfs.chmod(parent, fingerprint.mode_of(info))
+
+    def _place(self, path: str, node: Node, content: str | None, share: bool) -> None:
         full, now = self.locate(path), self.get(path)
         if node.kind == SPECIAL:
             raise PathError(f"{path} is a special file, which cannot go where path() points")
@@ -109,7 +132,7 @@ class Exposure:
         if node.kind == DIR:
             osfs.mkdir(made)
         elif node.target is not None:
-            osfs.symlink(self._inward(node.target), made)
+            osfs.symlink(self._inward(path, node.target), made)
         elif content is not None:
             (osfs.link_or_copy if share else osfs.duplicate)(content, made)
         if node.kind != LINK:

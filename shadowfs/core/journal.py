@@ -212,6 +212,10 @@ class Journal:
             for position, data in self.chunks(start, end):
                 yield from parse(position, data)
 
+    def backwards(self, end: int) -> Iterator[Record]:
+        for position, data in self.chunks(0, end, backwards=True):
+            yield from (record for _, record in reversed(list(parse(position, data))))
+
     def search(self, needle: bytes, start: int, end: int) -> Iterator[Record]:
         """The records that contain some bytes, newest first."""
         for position, data in self.chunks(start, end, backwards=True):

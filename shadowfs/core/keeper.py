@@ -65,7 +65,7 @@ class Keeper:
 
     def ended(self, shadow: Shadow) -> None:
         """Called with no lock held, after a call that may have closed a transaction."""
-        if shadow.outcome is not None:
+        if shadow.outcome is not None or shadow.info.get("proposed"):
             self._shadows.discard(shadow)
         if self._subscribers:
             self.deliver()
@@ -151,7 +151,7 @@ class Keeper:
         store = self._store
         for shadow in self.shadows():
             deadline = shadow.info["deadline"]
-            if not os.path.isdir(shadow.folder) or (deadline and deadline <= time.time()):
+            if not shadow.is_there or (deadline and deadline <= time.time()):
                 self._quietly(partial(self._expire, shadow))
         if not os.path.isdir(store.layout.state):
             return  # Only a call that the user makes may bring .shadowfs back.

@@ -44,7 +44,7 @@ def begin(store: Store, options: Options) -> Shadow:
     if store.settled() is None:
         with suppress(LockTimeout):  # A live commit needs no recovery, and is not waited for.
             store.locked(lambda: None, wait=0)
-    shadow = store.shadow(os.urandom(status.ID_LENGTH // 2).hex())
+    shadow = store.shadow(new_id())
     since, now = store.position(), time.time()
     info: Record = {"id": shadow.id, "options": vars(options), "began": now, "pid": os.getpid()}
     info["deadline"] = None if options.timeout is None else now + options.timeout
@@ -127,7 +127,7 @@ def while_open(store: Store, shadow: Shadow, work: Callable[[], T], wait: float 
 
 
 def _after_interrupted_commit(store: Store, shadow: Shadow) -> None:
-    if not os.path.isdir(shadow.folder):
+    if not shadow.is_there:
         raise Gone
     # After a power cut the journal can be ahead of the directory's move to history.
     record = status.find_ending(store, shadow.id, shadow.info["since"])
@@ -167,6 +167,9 @@ def close(
     with suppress(OSError):
         shadow.close_handles()
     layout, keep = store.layout, keep and shadow.has_work
+    if keep:
+        with suppress(OSError):
+            shadow.spill_bases()
     listed = [[each.resource, each.reason, each.writer, each.writer_txn] for each in conflicts]
     record = status.ending(shadow.info, "rollback", shadow.ops, reason=reason, conflicts=listed)
     if message := shadow.info.get("message"):
@@ -178,13 +181,15 @@ def close(
     def end() -> None:
         folder = layout.folder("aborting", shadow.id)
         if not os.path.isdir(folder):
-            if not os.path.isdir(shadow.folder):
+            if not shadow.is_there:
                 raise Gone
             osfs.replace(shadow.folder, folder)  # That directory is never full, as `kept` can be.
         shadow.outcome = record
         if shadow.info.get("committing"):
             with suppress(OSError):
                 recovery.drop_links(folder)
+                if relinked := _relinked(store, shadow):
+                    record["relinked"] = relinked
         _file_away(store, folder, kept, record)
 
     try:
@@ -198,6 +203,14 @@ def close(
             osfs.flush([os.path.dirname(kept), f"{layout.state}/open"])
         elif not keep and not recovery.held_for(kept):
             discard(store, kept)
+
+
+def _relinked(store: Store, shadow: Shadow) -> list[tuple[str, int, int]]:
+    """The ctimes that a failed commit's links moved, which others must not take for changes."""
+    found = ((path, seen, store.tree.lstat(path)) for path, seen in shadow.linked.items())
+    return [
+        (path, seen.ctime, now.st_ctime_ns) for path, seen, now in found if now and seen.still(now)
+    ]
 
 
 def _file_away(store: Store, folder: str, kept: str, record: Record) -> None:
@@ -268,10 +281,26 @@ def _reap_nameless(store: Store, txn_id: str) -> None:
     folder = store.layout.folder("open", txn_id)
     with suppress(FileNotFoundError):
         names = set(os.listdir(folder))
-        if names - {LOG}:
+        if names and LOG not in names:
+            store.locked(lambda: _keep_stray(store, txn_id))
+        elif names - {LOG}:
             set_aside(store, txn_id)
         elif time.time() - os.stat(folder).st_mtime > 60 and not lock.is_locked(folder):
             discard(store, folder)
+
+
+def _keep_stray(store: Store, txn_id: str) -> None:
+    """Files that a program wrote through a path from `txn.path()` after the transaction ended."""
+    folder, name = store.layout.folder("open", txn_id), new_id()
+    if os.path.isdir(folder) and not os.path.exists(f"{folder}/{LOG}"):
+        note = f"files written after transaction {txn_id} ended are in .shadowfs/kept/{name}"
+        recovery.hold(folder, [note])
+        osfs.replace(folder, store.layout.folder("kept", name))
+        store.recovered.append(note)
+
+
+def new_id() -> str:
+    return os.urandom(status.ID_LENGTH // 2).hex()
 
 
 def set_aside(store: Store, txn_id: str) -> None:

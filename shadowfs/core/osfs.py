@@ -157,6 +157,23 @@ def write_new(path: str, data: bytes, mode: int = 0o666, *, start: bool = False)
         os.close(fd)
 
 
+def overwrite(path: str, data: bytes) -> None:
+    """Write a file in place. It grows first, so that a full disk leaves it as it was."""
+    fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+    try:
+        size = os.lseek(fd, 0, os.SEEK_END)
+        try:
+            write_all(fd, data[size:])
+        except OSError:
+            truncate(fd, size)
+            raise
+        os.lseek(fd, 0, os.SEEK_SET)
+        write_all(fd, data[:size])
+        truncate(fd, len(data))
+    finally:
+        os.close(fd)
+
+
 def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
     """Replace one of shadowfs's own small files whole."""
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"

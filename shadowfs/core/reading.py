@@ -62,7 +62,7 @@ class Reader:
             if undo is not None:
                 undo()
 
-        return self.view.store.consistent(attempt, discard)
+        return self.view.store.consistent(attempt, discard, self._shadow.options.wait or None)
 
     def _validate(self) -> None:
         if self._noted:

@@ -34,9 +34,16 @@ def is_needed(layout: Layout, tail: Tail) -> bool:
         return True
     # In the order in which the directory moves, so that it cannot slip past.
     return tail.txn_id is not None and (
-        os.path.exists(layout.folder("open", tail.txn_id))
+        is_unfinished(layout, tail.txn_id)
         or os.path.exists(layout.folder("aborting", tail.txn_id))
         or os.path.exists(f"{layout.folder('history', tail.txn_id)}/{LOG}")
+    )
+
+
+def is_unfinished(layout: Layout, txn_id: str) -> bool:
+    # A program that still has a path from `txn.path()` may make the open directory again.
+    return os.path.exists(layout.folder("open", txn_id)) and not os.path.exists(
+        layout.folder("history", txn_id)
     )
 
 
@@ -60,7 +67,7 @@ def recover(layout: Layout, journal: Journal, tree: Tree) -> list[str]:
         if os.path.exists(layout.folder("aborting", txn_id)):
             warnings = take_back(layout, journal, tree, txn_id, steps_of(entry))
             return [f"took back the failed commit {txn_id}", *warnings]
-        if os.path.exists(layout.folder("open", txn_id)):
+        if is_unfinished(layout, txn_id):
             warnings = _roll_forward(layout, journal, tree, tail, entry)
             return [f"finished the interrupted commit {txn_id}", *warnings]
         tidy(layout.folder("history", txn_id), steps_of(entry))

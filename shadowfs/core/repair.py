@@ -85,7 +85,7 @@ class _Repair:
             return
         line = b"".join(records.lines(osfs.read(self._layout.mark))[1:2])
         record = records.decode(line)
-        unfinished = os.path.isdir(self._layout.folder("open", mark.txn_id))
+        unfinished = recovery.is_unfinished(self._layout, mark.txn_id)
         if record is not None and record["id"] == mark.txn_id:
             if not present:
                 journal.append(record, flush=lambda: None)
@@ -110,7 +110,8 @@ class _Repair:
             txn_id = store.journal.tail().txn_id
             if not isinstance(error.__cause__, OSError) or txn_id is None:
                 raise
-            if os.path.isdir(folder := self._layout.folder("open", txn_id)):
+            if recovery.is_unfinished(self._layout, txn_id):
+                folder = self._layout.folder("open", txn_id)
                 osfs.replace(folder, self._layout.folder("aborting", txn_id))
             yield from recovery.recover(self._layout, store.journal, store.tree)
         lifecycle.reap(store)

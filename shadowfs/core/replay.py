@@ -10,7 +10,7 @@ import os
 from collections.abc import Sequence
 
 from shadowfs.core import fingerprint, osfs, promote
-from shadowfs.core.fingerprint import DIR, Fingerprint, State
+from shadowfs.core.fingerprint import DIR, FILE, Fingerprint, State
 from shadowfs.core.plan import Step
 from shadowfs.core.tree import Survey, Tree
 
@@ -41,18 +41,36 @@ def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> li
     seen: dict[str, Fingerprint] = {}
     remaining: list[Step] = []
     skipped: list[Step] = []
+    old_modes = {step.before: step.old.mode for step in steps if step.old}
     for step in steps:
-        seen[step.path] = survey.fingerprint(step.path)
-        rest = _rest_of(step, seen[step.path].state, tree.full(step.path), folder)
+        now = seen.setdefault(step.path, survey.fingerprint(step.path)).state
+        rest = _rest_of(step, now, tree.full(step.path), folder)
+        if (
+            verify
+            and rest
+            and now
+            and now.kind == FILE
+            and _was_chmodded(step, rest, now, old_modes)
+        ):
+            rest = None if rest.before else Step(step.path, now, now)
         (skipped if rest is None else remaining).append(rest or step)
     for step in remaining:
         # Whatever is about to be replaced gets a name in the transaction's directory first.
         if step.before and step.old and step.old.kind != DIR:
             if not os.path.lexists(kept := f"{folder}/{step.before}"):
                 osfs.link_or_copy(tree.full(step.path), kept)
+    # A file that stays where it is must not get a second name, and a new mode, as well.
+    staying = {
+        step.before
+        for step in skipped
+        if fingerprint.same_file(f"{folder}/{step.before}", tree.full(step.path))
+    }
     ready: list[Step] = []
     for step in remaining:
-        (ready if _has_source(step, folder, verify=verify) else skipped).append(step)
+        usable = step.source is None or (
+            step.source not in staying and _has_source(step, folder, verify=verify)
+        )
+        (ready if usable else skipped).append(step)
     osfs.flush([folder])
     promote.Promotion(tree, folder, seen).run(ready, skipped)
     promote.flush(tree, [*steps, *ready])
@@ -82,6 +100,17 @@ def _rest_of(step: Step, now: State | None, full: str, folder: str) -> Step | No
     if step.source and fingerprint.same_file(source, full):
         return Step(step.path, None, None)  # In place already, and written to since.
     return None
+
+
+def _was_chmodded(step: Step, rest: Step, now: State, old_modes: dict[str | None, int]) -> bool:
+    """Whether a file with the right bytes has a mode that the commit never gave it."""
+    if rest.before:
+        return step.old is not None and now.mode != step.old.mode
+    return (
+        step.moves
+        and step.new is not None
+        and now.mode not in (step.new.mode, old_modes.get(step.source, now.mode))
+    )
 
 
 def _has_source(step: Step, folder: str, *, verify: bool) -> bool:

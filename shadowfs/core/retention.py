@@ -14,6 +14,7 @@ from shadowfs.core.records import Record
 from shadowfs.core.shadow import peek
 from shadowfs.core.store import Store
 
+DISPLACED = "a program wrote to the old file"
 MAX_COMMITS = 5000
 MAX_BYTES = 2 << 30
 MAX_SECONDS = 30 * 24 * 3600
@@ -36,7 +37,7 @@ def displaced(store: Store, record: Record) -> list[str]:
         now = fingerprint.of(f"{folder}/{name}").state
         if now is not None and not now.same_content(step.old):
             found.append(
-                f"{step.resource}: a program wrote to the old file after commit {record['id']} "
+                f"{step.resource}: {DISPLACED} after commit {record['id']} "
                 f"replaced it; that save is {NAME}/history/{record['id']}/{name}"
             )
     return found

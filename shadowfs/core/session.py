@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from shadowfs.core import lifecycle, osfs, plan
+from shadowfs.core import lifecycle, osfs, plan, recovery, versions
 from shadowfs.core.commit import Commit, Receipt, Router
 from shadowfs.core.conflicts import Check, Recent
 from shadowfs.core.errors import (
@@ -31,6 +31,7 @@ from shadowfs.core.view import View
 
 T = TypeVar("T")
 
+_MERGE_ATTEMPTS = 3
 _CAUSES = {
     errno.EXDEV: "it is a mount point or on another mount, so no rename can replace it",
     errno.EBUSY: "it is a mount point, as a file bind-mounted into a container is",
@@ -56,10 +57,8 @@ class Session:
         shadow = self.shadow
 
         def whole() -> T:
-            if ops and shadow.info.get("proposed"):
-                raise TransactionClosed(
-                    f"transaction {shadow.id} is proposed, so its work is frozen", "proposed"
-                )
+            if ops:
+                self.require_unfrozen()
             self.view.refresh()
             try:
                 result = work()
@@ -81,7 +80,7 @@ class Session:
 
         The producer may be reading the same file through this transaction, or may fail half way.
         """
-        self.look(lambda: self.stager.writable(self.stager.locate(given)))
+        self.look(lambda: self.stager.writable(self.stager.locate_file(given)))
         spool = self.shadow.locate(self.shadow.new_name())
         try:
             fd = osfs.create(spool)
@@ -113,7 +112,13 @@ class Session:
         return self.store.consistent(lambda: Check(self.view, recent).everything(staged))
 
     def conflicts(self) -> list[Conflict]:
-        return self.look(lambda: list(self.check().found.values()))
+        return self.look(lambda: versions.explain(self.view, self.check().found.values()))
+
+    def require_unfrozen(self) -> None:
+        if self.shadow.info.get("proposed"):
+            raise TransactionClosed(
+                f"transaction {self.shadow.id} is proposed, so its work is frozen", "proposed"
+            )
 
     def extend(self, seconds: float) -> None:
         def later() -> None:
@@ -134,13 +139,41 @@ class Session:
             if closed.reason == "committed":
                 raise
 
-    def commit(self, message: str | None) -> Receipt:
-        return lifecycle.while_open(self.store, self.shadow, lambda: self._commit(message))
+    def commit(self, message: str | None, merge: Callable[[], bool] | None = None) -> Receipt:
+        """`merge` settles every conflict in the staged view, or none, and says which."""
+        return lifecycle.while_open(self.store, self.shadow, lambda: self._commit(message, merge))
 
-    def _commit(self, message: str | None) -> Receipt:
+    def _attempts(self, message: str | None, merge: Callable[[], bool] | None) -> Receipt:
+        message = self.shadow.info.get("message") if message is None else message
+
+        def merged() -> Receipt | None:
+            # Under the commit lock, so that only an outside writer can get in between.
+            recovery.drop_links(self.shadow.folder)
+            if merge is None or not self.look(merge):
+                return None
+            return Commit(self.view, self._route, message).run(has_turn=True)
+
         try:
             return Commit(self.view, self._route, message).run(has_turn=self.has_turn)
         except ConflictError as error:
+            conflict = error
+        for _ in range(_MERGE_ATTEMPTS if merge else 0):
+            try:
+                if not self.shadow.is_there:
+                    break
+                if (receipt := self.store.locked(merged, self.shadow.options.wait)) is None:
+                    break
+                return receipt
+            except ConflictError as error:
+                conflict = error
+        raise conflict
+
+    def _commit(self, message: str | None, merge: Callable[[], bool] | None) -> Receipt:
+        try:
+            return self._attempts(message, merge)
+        except ConflictError as error:
+            if self.keep_conflicted:
+                error.conflicts = versions.explain(self.view, error.conflicts)
             self._close("conflict", self.keep_conflicted, error.conflicts)
             raise
         except LockTimeout as error:

@@ -13,8 +13,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, TypeVar
 
-from shadowfs.core import lock, osfs, records
+from shadowfs.core import lock, osfs, pack, records
 from shadowfs.core.errors import LockTimeout, RecoveryError
+from shadowfs.core.fingerprint import Fingerprint
 from shadowfs.core.records import Record
 from shadowfs.core.staged import TABLES, Base, Node, Options, Post
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 LOG = "log"
 TREE = "tree"
 _EAGER_FILES = 8
+_HELD_BYTES = 16 << 20
 
 
 class Gone(Exception):
@@ -44,9 +46,12 @@ class Shadow:
         self.staged_in: dict[str, set[str]] = defaultdict(set)  # Directory to staged names.
         self.outcome: Record | None = None  # How it ended, if this process ended it.
         self.restored: list[str] = []  # The paths that a failed commit changed and put back.
+        self.linked: dict[str, Fingerprint] = {}  # The files that it took before-images of.
         self.handles: weakref.WeakKeyDictionary[IO[Any], int] = weakref.WeakKeyDictionary()
         self._guard = lock.Guard()
         self._size = 0
+        self.held_bases: dict[str, bytes] = {}
+        self._held_bytes = 0
         self._written = 0
         self._unsaved: list[tuple[str, str, Any, Any]] = []
         self._orphans: list[str] = []
@@ -54,6 +59,10 @@ class Shadow:
     @property
     def has_work(self) -> bool:
         return bool(self.nodes or self.posts or self.exposed)
+
+    @property
+    def is_there(self) -> bool:
+        return os.path.exists(self.locate(LOG))
 
     def starts_writeback(self) -> bool:
         """Whether the next file should head for the disk at once. A large batch goes as one."""
@@ -63,6 +72,20 @@ class Shadow:
     @property
     def started(self) -> bool:
         return self.ops == self._written <= _EAGER_FILES and not self.options.detached
+
+    def hold_base(self, path: str, data: bytes) -> None:
+        """Remember a file that is overwritten blindly. Most commits never need it on disk."""
+        if (held := self._held_bytes + len(data)) <= _HELD_BYTES:
+            self.held_bases[path], self._held_bytes = data, held
+
+    def spill_bases(self) -> None:
+        held, self.held_bases = self.held_bases, {}
+        wanted = {p: data for p, data in held.items() if p in self.bases and not self.bases[p].copy}
+        if wanted:
+            spans = pack.add(self.locate(pack.BASES), *wanted.values())
+            for path, span in zip(wanted, spans, strict=True):
+                self.set("bases", path, self.bases[path]._replace(copy=span))
+            self.save()
 
     def locate(self, name: str) -> str:
         return f"{self.folder}/{name}"

@@ -46,6 +46,9 @@ class Base(NamedTuple):
     copy: Span | None = None  # Its bytes, in the `bases` pack.
     read: bool = False  # The transaction has seen its content.
     listing: str | None = None  # For a directory whose names matter, their digest.
+    copied_out: bool = (
+        False  # `txn.path()` put it in the shadow tree, where a program may delete it.
+    )
 
     @property
     def state(self) -> State | None:
@@ -61,9 +64,9 @@ class Post(NamedTuple):
 
 
 def _base(fields: list[Any]) -> Base:
-    (state, *times), since, stale, guard, label, copy, read, listing = fields
+    (state, *times), since, stale, guard, label, copy, *rest = fields
     seen = Fingerprint(state_from(state), *times)
-    return Base(seen, since, stale, guard, label, copy and (copy[0], copy[1]), read, listing)
+    return Base(seen, since, stale, guard, label, copy and (copy[0], copy[1]), *rest)
 
 
 # Each table of a transaction, and how to read one of its values back from JSON.

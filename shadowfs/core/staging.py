@@ -11,7 +11,6 @@ from typing import IO, Any
 from shadowfs.core import fingerprint, metadata, osfs, paths
 from shadowfs.core.errors import InvalidValue, PathError
 from shadowfs.core.fingerprint import DIR, FILE, LINK, SPECIAL
-from shadowfs.core.layout import NAME
 from shadowfs.core.reading import Reader, require_file, require_mode
 from shadowfs.core.staged import Node, Post
 from shadowfs.core.tree import fold
@@ -32,16 +31,20 @@ class Stager:
             self.view.guard(link)
         return path
 
+    def locate_file(self, given: object) -> str:
+        if paths.text_of(given).endswith("/"):
+            raise paths.os_error(errno.EISDIR, paths.text_of(given))
+        return self.locate(given)
+
     def write(self, path: str, data: bytes, label: str | None = None) -> None:
-        node = self.writable(path, label)
-        if node and node.blob and self._shadow.has_writer(node.blob):
-            # A handle is open on it, and its later writes must land in the same file.
+        self.put_bytes(path, self.writable(path, label), data, label)
+
+    def put_bytes(
+        self, path: str, node: Node | None, data: bytes, label: str | None = None
+    ) -> None:
+        if node and self._may_be_open(node):
             self._shadow.flush_handles()
-            fd = osfs.create(self.view.content(node), flags=os.O_WRONLY | os.O_TRUNC)
-            try:
-                osfs.write_all(fd, data)
-            finally:
-                os.close(fd)
+            osfs.overwrite(self.view.content(node), data)
         else:
             start = self._shadow.starts_writeback() and self.view.store.durable
             self.fill(path, node, lambda blob: osfs.write_new(blob, data, start=start), label)
@@ -69,7 +72,7 @@ class Stager:
 
     def adopt(self, given: object, made: str) -> None:
         """Stage a file that is already in the shadow directory."""
-        node = self.writable(path := self.locate(given))
+        node = self.writable(path := self.locate_file(given))
         self.fill(path, node, lambda blob: osfs.replace(made, blob))
 
     def rewrite(self, given: object, change: Callable[[str, bytes], bytes]) -> None:
@@ -84,7 +87,7 @@ class Stager:
 
     def open(self, given: object, mode: str, **text: Any) -> IO[Any]:
         """A handle that writes to the shadow copy."""
-        node = self.writable(path := self.locate(given), exclusive="x" in mode)
+        node = self.writable(path := self.locate_file(given), exclusive="x" in mode)
         if node is None and "r" in mode:
             raise paths.os_error(errno.ENOENT, path)
         if node is None or not self._can_write_in_place(node, truncating="w" in mode):
@@ -103,10 +106,17 @@ class Stager:
 
         self.reader.between_commits(read, lambda: osfs.remove_tree(blob))
 
+    def _may_be_open(self, node: Node) -> bool:
+        """Whether a handle or a program may go on writing to this very file."""
+        if node.blob is None:
+            return False
+        exposed = node.blob[0] != "f" and os.lstat(self.view.content(node)).st_nlink == 1
+        return exposed or self._shadow.has_writer(node.blob)
+
     def _can_write_in_place(self, node: Node, *, truncating: bool) -> bool:
         if node.blob is None:
             return False
-        if self._shadow.has_writer(node.blob):
+        if self._may_be_open(node):
             return True
         needed = bool(self._shadow.info.get("savepoints"))
         return not (truncating or needed) and os.access(self.view.content(node), os.W_OK)
@@ -157,12 +167,12 @@ class Stager:
                 break
             missing.append(directory)
         for directory in reversed(missing):
-            self.view.put(directory, _new_directory(), label)
+            self.view.put(directory, new_directory(), label)
 
     def mkdir(self, given: object, *, exist_ok: bool) -> None:
         path = self.locate(given, follow=exist_ok)
         if (node := self.view.get(path)) is None:
-            self._create(path, _new_directory())
+            self._create(path, new_directory())
         elif not exist_ok or node.kind != DIR:
             raise paths.os_error(errno.EEXIST, path)
 
@@ -208,8 +218,8 @@ class Stager:
         for below, node in self.view.walk(path):
             if node.kind == DIR:
                 self.require_our_mount(below)
-                if node.origin == below and os.path.lexists(self.view.tree.full(f"{below}/{NAME}")):
-                    raise PathError(f"{below} is a workspace of its own; remove its {NAME} first")
+                if node.origin is not None:
+                    self.view.tree.refuse_nested_workspace(node.origin)
             found.append((below, node))
         return found
 
@@ -277,5 +287,5 @@ class Stager:
         self._shadow.set("posts", label, Post(blob, address, label))
 
 
-def _new_directory() -> Node:
+def new_directory() -> Node:
     return Node(DIR, 0o777 & ~metadata.umask(), inherits=True)

@@ -10,7 +10,7 @@ from typing import Any
 from shadowfs.core import recovery
 from shadowfs.core.errors import InvalidValue, UnknownTransaction
 from shadowfs.core.records import Record
-from shadowfs.core.shadow import peek
+from shadowfs.core.shadow import LOG, peek
 from shadowfs.core.store import Store
 
 ID_LENGTH = 16
@@ -77,7 +77,7 @@ def of_ending(store: Store, record: Record) -> Status:
         message=record.get("message"),
         conflicts=tuple(conflict[0] for conflict in record.get("conflicts", ())),
         warnings=(*record.get("warnings", ()), *recovery.held_for(folder)),
-        kept=not committed and os.path.isdir(folder),
+        kept=not committed and os.path.exists(f"{folder}/{LOG}"),
     )
 
 
@@ -113,6 +113,17 @@ def current(store: Store) -> list[Status]:
     ids = {txn_id for stage in ("open", "aborting", "kept") for txn_id in store.layout.ids(stage)}
     found = (_of_folder(store, txn_id) for txn_id in ids)
     return sorted(filter(None, found), key=lambda status: status.created_at)
+
+
+def notes(store: Store) -> list[str]:
+    """Why directories that no transaction accounts for any more are being kept."""
+    found = []
+    for stage in ("history", "kept"):
+        for txn_id in store.layout.ids(stage):
+            folder = store.layout.folder(stage, txn_id)
+            if not os.path.exists(f"{folder}/{LOG}"):
+                found += recovery.held_for(folder)
+    return found
 
 
 def everything(store: Store) -> list[Status]:

@@ -81,7 +81,11 @@ class Store:
         if (tail := self.settled()) is not None:
             return tail.end
         tail = self.tail()
-        return tail.start if tail.txn_id else tail.end
+        if tail.txn_id is None:
+            return tail.end
+        # The last whole record may be long finished, with the next one half written behind it.
+        done = self.layout.folder("history", tail.txn_id)
+        return tail.end if tail.torn and os.path.isdir(done) else tail.start
 
     def locked(self, work: Callable[[], T], wait: float | None = None, *, mend: bool = True) -> T:
         """Call `work` under the commit lock, after any recovery that is needed."""
@@ -95,7 +99,12 @@ class Store:
             self.layout.ensure()
         return self._lock.run(recovered, lock.WAIT if wait is None else min(wait, lock.WAIT))
 
-    def consistent(self, read: Callable[[], T], discard: Callable[[], None] | None = None) -> T:
+    def consistent(
+        self,
+        read: Callable[[], T],
+        discard: Callable[[], None] | None = None,
+        wait: float | None = None,
+    ) -> T:
         """Call `read` between commits. It takes no lock unless a commit gets in its way.
 
         `discard` cleans up after a first try whose result cannot be used.
@@ -111,4 +120,4 @@ class Store:
                     return result
             if discard is not None:
                 discard()
-        return self.locked(read)
+        return self.locked(read, wait)

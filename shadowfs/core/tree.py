@@ -9,7 +9,7 @@ import stat
 from shadowfs.core import fingerprint, paths
 from shadowfs.core.errors import PathError
 from shadowfs.core.fingerprint import Fingerprint
-from shadowfs.core.layout import Layout
+from shadowfs.core.layout import NAME, Layout
 
 
 def fold(name: str) -> str:
@@ -54,6 +54,10 @@ class Tree:
             names = frozenset(self.names(directory))
             self._spellings[directory] = changed, names
         return name in names
+
+    def refuse_nested_workspace(self, directory: str) -> None:
+        if os.path.lexists(self.full(f"{directory}/{NAME}")):
+            raise PathError(f"{directory} is a workspace of its own; remove its {NAME} first")
 
     def refuse_other_mount(self, directory: str) -> None:
         """A rename cannot cross mounts, and a copy would not be atomic."""

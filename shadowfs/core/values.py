@@ -65,7 +65,7 @@ def seconds(value: object, what: str, *, zero: bool = False) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool):
         if 0 < value < 1e12 or (zero and value == 0):
             return float(value)
-    raise InvalidValue(f"{what} must be a positive number of seconds, not {value!r}")
+    raise InvalidValue(f"{what} must be a positive number of seconds, under 1e12, not {value!r}")
 
 
 def count(value: object, what: str, *, least: int = 0) -> int:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from shadowfs.core import clock, fingerprint, osfs, pack, paths
+from shadowfs.core.errors import PathError
 from shadowfs.core.exposure import Exposure, blob_of
 from shadowfs.core.fingerprint import DIR, FILE, LINK, SPECIAL
 from shadowfs.core.shadow import Shadow
 from shadowfs.core.staged import GONE, Base, Node
 from shadowfs.core.store import Store
-from shadowfs.core.tree import fold
+from shadowfs.core.tree import Survey, fold
 
 REMOVED = Node(GONE)
 
@@ -26,6 +27,8 @@ class View:
         self.tree = store.tree
         self.exposure = Exposure(shadow, store.layout.root)
         self.followed: list[str] = []  # The symlinks that the last `resolve` went through.
+        self.unseen: set[str] = set()  # Files that a program wrote over without having a copy.
+        self.permit: Callable[[str, Node | None], None] | None = None  # Raises to refuse a path.
         self._looks: dict[str, os.stat_result | None] = {}
 
     def refresh(self) -> None:
@@ -110,16 +113,25 @@ class View:
                 raise paths.os_error(errno.ENOTDIR, path)
             return path, None
 
-        return paths.resolve(self.tree.root, given, step)
+        path = paths.resolve(self.tree.root, given, step)
+        if self.permit is not None:
+            self.permit(path, None)
+        return path
 
     def content(self, node: Node) -> str:
         """Where a file's bytes are."""
-        return self.shadow.locate(node.blob) if node.blob else self.tree.full(node.origin or "")
+        if node.blob:
+            return self.shadow.locate(node.blob)
+        origin = node.origin or ""
+        # The origin of a moved file was resolved long ago, and may lie behind a symlink now.
+        if origin in self.shadow.nodes and not Survey(self.tree).is_dir(paths.parent(origin)):
+            raise paths.os_error(errno.ENOENT, origin)
+        return self.tree.full(origin)
 
     def touch(self, path: str, label: str | None = None) -> Base:
         """A path's base, which is taken now if this is the first touch."""
         if (base := self.shadow.bases.get(path)) is None:
-            base = self._look(path, label, keep=self.shadow.options.merge)
+            base = self._look(path, label, keep=False)
             self.shadow.set("bases", path, base)
         return base
 
@@ -131,6 +143,9 @@ class View:
         """
         first = self.shadow.bases.get(path)
         if first is not None and first.read and not latest:
+            # What it stages may come from either version, even if the first one comes back.
+            if not first.stale and self._differs(path, first.seen):
+                self.shadow.set("bases", path, first := first._replace(stale=True))
             return first
         base = self._look(path, label, keep=label is None, known=first)._replace(read=True)
         if first is not None:
@@ -144,16 +159,42 @@ class View:
             self.shadow.set("bases", path, base)
         return base
 
+    def _differs(self, path: str, seen: fingerprint.Fingerprint) -> bool:
+        now = fingerprint.retake(
+            self.tree.full(path), self._real(path), seen, self.shadow.info["stamp"]
+        )
+        return path not in self.shadow.nodes and now.state != seen.state
+
     def _look(self, path: str, label: str | None, *, keep: bool, known: Base | None = None) -> Base:
         info = self.shadow.info
         real = None if known is None and self.exposure.covers(path) else self._real(path)
-        seen, data = fingerprint.take(self.tree.full(path), real, pack.MAX_TEXT if keep else -1)
+        keep = keep or (label is None and self.shadow.options.merge)
+        limit = pack.MAX_TEXT if keep else fingerprint.SMALL if label is None else -1
+        seen, data = fingerprint.take(self.tree.full(path), real, limit)
         stale = clock.changed_since(self.store.layout, seen.ctime, info["stamp"])
         stale = stale or (label is None and self._was_removed(path, absent=real is None))
         copy = known.copy if known and known.state == seen.state else None
         if copy is None and data is not None and pack.is_text(data):
-            [copy] = pack.add(self.shadow.locate(pack.BASES), data)
+            if keep or self.shadow.options.detached:
+                [copy] = pack.add(self.shadow.locate(pack.BASES), data)
+            else:
+                self.shadow.hold_base(path, data)
         return Base(seen, info["since"], stale, False, label, copy)
+
+    def take_again(self, path: str, label: str | None = None) -> bytes | None:
+        """Make what a path holds now its base, which ends any conflict. Gives a file's bytes."""
+        first, info = self.shadow.bases.get(path), Survey(self.tree).lstat(path)
+        seen, data = fingerprint.take(self.tree.full(path), info, pack.MAX_TEXT)
+        copy = None
+        if data is not None and pack.is_text(data):
+            [copy] = pack.add(self.shadow.locate(pack.BASES), data)
+        base = Base(seen, self.store.position(), False, False, label, copy, True)
+        if first is not None:
+            base = base._replace(guard=first.guard, label=first.label, copied_out=first.copied_out)
+        self.shadow.set("bases", path, base)
+        if first is not None and first.listing is not None:
+            self.pin_listing(path)
+        return data
 
     def _was_removed(self, path: str, *, absent: bool) -> bool:
         """Ask the watcher about what leaves no ctime on the path: a deletion, or a move above."""
@@ -180,6 +221,8 @@ class View:
 
     def put(self, path: str, node: Node, label: str | None = None) -> None:
         """Stage one path. Its parent exists in the view, and a directory that goes is empty."""
+        if self.permit is not None and label is None:
+            self.permit(path, node)
         self.touch(path, label)
         if node.kind != DIR and not self.exposure.covers(path):
             self.pin_listing(path, label)
@@ -208,19 +251,28 @@ class View:
     def staged(self) -> dict[str, Node]:
         """Every staged path, with what programs have done to the exposed ones."""
         shadow = self.shadow
-        staged = dict(shadow.nodes)
+        staged, self.unseen = dict(shadow.nodes), set()
         if not shadow.exposed:
             return staged
         for path, base in list(shadow.bases.items()):
-            there = base.state is not None and base.state.kind != SPECIAL
-            if (there or path in staged) and self.exposure.covers(path):
+            if (base.copied_out or path in staged) and self.exposure.covers(path):
                 if self.exposure.get(path) is None:
                     staged[path] = REMOVED
+        scaffolding = {above for path in shadow.exposed for above in paths.ancestors(path)}
         for path, node in self.exposure.walk():
-            if not self.exposure.covers(path) and node.kind == DIR:
+            if not self.exposure.covers(path):
                 lower = self._beneath(path)
-                if lower is not None and lower.kind == DIR:
+                if node.kind == DIR and path in scaffolding and path not in shadow.nodes:
                     continue
+                if lower is not None and lower.kind == DIR == node.kind:
+                    continue
+                if lower is not None and lower.kind == DIR:
+                    raise PathError(
+                        f"a program put a file in place of the directory {path}; "
+                        f"remove {self.exposure.locate(path)}"
+                    )
+                if lower is not None:
+                    self.unseen.add(path)
             state = self.touch(path).state
             if path in staged or state is None or not self._is_unchanged(node, state):
                 fresh = state is None and path not in shadow.nodes
@@ -238,8 +290,7 @@ class View:
         for path, node in list(staged.items()):
             state = self.shadow.bases[path].state
             if node.kind != DIR and state is not None and state.kind == DIR:
-                if self.shadow.bases[path].listing is None:
-                    raise paths.os_error(errno.EISDIR, path)
+                self.tree.refuse_nested_workspace(path)
                 for name in self.tree.names(path):
                     base = self.shadow.bases.get(child := paths.join(path, name))
                     if base and base.state and base.state.kind == SPECIAL:

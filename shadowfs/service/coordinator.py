@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from shadowfs.core.errors import ConflictError, TransactionClosed
@@ -39,36 +39,22 @@ class TransactionCoordinator:
         return self.workspace.transaction(txn_id)
 
     def stage(self, txn_id: str, op_type: str, params: Mapping[str, Any]) -> Reply:
-        txn = self._open(txn_id)
-        resource = operations.apply(txn, op_type, params)
-        count = txn._session.shadow.ops
-        return {
-            "ok": True,
-            "staged": op_type,
-            "resource": resource,
-            "txn_id": txn.id,
-            "ops_count": count,
-        }
+        return staged(self._open(txn_id), op_type, params)
 
     def commit(self, txn_id: str, **commit_args: Any) -> Reply:
         """Sent again, it gives the same answer and applies nothing twice."""
         try:
-            self._open(txn_id).commit(**commit_args)
+            receipt = self._open(txn_id).commit(**commit_args)
+            return _committed(receipt.id, receipt.ops_count, receipt.warnings)
         except ConflictError:
             pass
         except TransactionClosed as closed:
             if closed.reason not in ("committed", "conflict"):
                 raise
         status = self.workspace.status(txn_id)
-        if status.state != "committed":
-            return {"ok": False, "txn_id": status.id, "conflicts": list(status.conflicts)}
-        warnings = list(status.warnings)
-        return {
-            "ok": True,
-            "txn_id": status.id,
-            "ops_count": status.ops_count,
-            "warnings": warnings,
-        }
+        if status.state == "committed":
+            return _committed(status.id, status.ops_count, status.warnings)
+        return {"ok": False, "txn_id": status.id, "conflicts": list(status.conflicts)}
 
     def rollback(self, txn_id: str, reason: str = "explicit") -> Reply:
         try:
@@ -94,3 +80,12 @@ class TransactionCoordinator:
             "ops_count": status.ops_count,
             "expires_in_seconds": status.expires_in_seconds,
         }
+
+
+def staged(txn: Transaction, op_type: str, params: Mapping[str, Any]) -> Reply:
+    reply = {"ok": True, "staged": op_type, "resource": operations.apply(txn, op_type, params)}
+    return {**reply, "txn_id": txn.id, "ops_count": txn._session.shadow.ops}
+
+
+def _committed(txn_id: str, ops_count: int, warnings: Iterable[str]) -> Reply:
+    return {"ok": True, "txn_id": txn_id, "ops_count": ops_count, "warnings": list(warnings)}

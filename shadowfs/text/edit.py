@@ -54,6 +54,7 @@ def _decode(path: str, data: bytes, encoding: str | None) -> tuple[str, str, str
     marked = next((codec for mark, codec in _MARKS if data.startswith(mark)), None)
     try:
         codec = codecs.lookup(encoding or marked or "utf-8").name
+        bytes(4).decode(codec, "ignore")  # Refuses codecs such as hex.
     except LookupError as error:
         raise InvalidValue(str(error)) from error
     codec = {"utf-16": marked, "utf-32": marked, "utf-8-sig": "utf-8"}.get(codec) or codec

@@ -180,9 +180,6 @@ def stop_in_mid_append(root):
         ws.atomically(lambda txn: txn.write_text("theirs", "1"))
 
 
-@pytest.mark.xfail(
-    raises=shadowfs.ConflictError, strict=True, reason="begin steps back over a finished commit"
-)
 def test_beginning_while_another_record_is_half_written_brings_no_false_conflict(ws):
     ws.atomically(lambda txn: txn.write_text("mine", "1"))
     with Child(stop_in_mid_append, ws.root) as other:

@@ -1,0 +1,133 @@
+"""Proposing work, and reviewing it."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.cli.app import Call, command
+from shadowfs.cli.transactions import describe, which
+from shadowfs.core.errors import ShadowError
+
+if TYPE_CHECKING:
+    from shadowfs.core.commit import Receipt
+    from shadowfs.revise.diffing import Diff
+    from shadowfs.transaction import Transaction
+
+
+@command()
+@which
+@click.option("-m", "--message", help="What the reviewer should know.")
+def propose(call: Call, which: str | None, message: str | None) -> None:
+    """Freeze the work, with no timeout, for somebody else to review.
+
+    \b
+      shadowfs propose -m 'Split the parser'
+    """
+    (txn := call.transaction(which)).propose(message)
+    call.show({"ok": True, "id": txn.id}, f"proposed {txn.id}")
+
+
+@command(txn=False)
+@which
+@click.option("--accept", is_flag=True, help="Commit it without asking.")
+@click.option("--reject", is_flag=True, help="Roll it back without asking. Its work is kept.")
+@click.option("--drop", multiple=True, metavar="PATH", help="Leave this path or resource out.")
+@click.option("--merge", is_flag=True, help="Merge with what has changed since it was proposed.")
+def review(
+    call: Call, which: str | None, accept: bool, reject: bool, drop: tuple[str, ...], merge: bool
+) -> None:
+    """List the proposals; or show one, and on a terminal ask what to do with it.
+
+    \b
+      shadowfs review
+      shadowfs review 7f3a9c
+      shadowfs review 7f3a9c --drop notes.txt --accept
+    """
+    from shadowfs.core.status import current
+
+    if (accept and reject) or (which is None and (accept or reject or drop)):
+        raise click.UsageError("give a proposal's id, and at most one of --accept and --reject")
+    if which is None:
+        found = (each for each in current(call.workspace._store) if each.state == "proposed")
+        rows = [describe(call, each) for each in found]
+        call.show([data for data, _ in rows], "\n".join(text for _, text in rows) or "no proposals")
+        return
+    txn = call.transaction(which)
+    if call.workspace.status(txn.id).state != "proposed":
+        raise ShadowError(f"transaction {txn.id} is still open; `shadowfs propose` freezes it")
+    for path in drop:
+        txn.discard(call.resource(path))
+    shown = None
+    if not (accept or reject):
+        if call.json or drop or sys.stdin is None or not sys.stdin.isatty():
+            _show(call, txn)
+            return
+        shown = ask(call, txn, sys.stdin)
+        if shown is None and not click.confirm("Reject it? Otherwise it stays proposed", err=True):
+            return
+    if accept or shown is not None:
+        receipt = commit_as_shown(call, txn, shown, merge=merge)
+        output.warn(receipt.warnings)
+        call.show({"ok": True, **vars(receipt)}, output.receipt(receipt))
+    else:
+        txn._session.rollback("explicit", keep=True)
+        call.show(
+            {"ok": True, "id": txn.id}, f"rejected {txn.id}; `shadowfs reopen` brings it back"
+        )
+
+
+def _show(call: Call, txn: Transaction) -> None:
+    data, text = describe(call, call.workspace.status(txn.id))
+    call.show({**data, "diff": txn.diff()}, text)
+    if not call.json:
+        output.print_patch(txn.diff())
+
+
+def _answer(question: str, choices: str, answers: TextIO) -> str:
+    while True:
+        click.echo(f"{question} ", nl=False, err=True)
+        if not (line := answers.readline()):
+            raise click.Abort
+        if (letter := line.strip().lower()[:1]) and letter in choices:
+            return letter
+
+
+def ask(call: Call, txn: Transaction, answers: TextIO) -> Diff | None:
+    """Show the work and ask. Gives what was accepted, or None if nothing was."""
+    shown = call.workspace._diff(txn.id)
+    output.print_patch(shown.patch())
+    for conflict in txn.conflicts():
+        output.warn([f"conflict {conflict}"])
+    answer = _answer("Apply this? [y]es, [n]o, [f]ile by file:", "ynf", answers)
+    if answer != "f":
+        return shown if answer == "y" else None
+    refused = []
+    for resource in (resources := list(dict.fromkeys([*shown.files, *shown.notes]))):
+        output.print_patch(shown.only(resource).patch())
+        if _answer("Apply this one? [y]es, [n]o:", "yn", answers) == "n":
+            refused.append(resource)
+    if refused == resources:
+        return None
+    for resource in refused:
+        txn.discard(resource)
+        shown.files.pop(resource, None)
+        shown.notes.pop(resource, None)
+    return shown
+
+
+def commit_as_shown(
+    call: Call, txn: Transaction, shown: Diff | None, *, merge: bool, message: str | None = None
+) -> Receipt:
+    def commit() -> Receipt:
+        if shown is not None and call.workspace._diff(txn.id).files != shown.files:
+            raise ShadowError(
+                f"transaction {txn.id} is no longer what was shown, so nothing was applied; "
+                "review it again"
+            )
+        return txn.commit(message=message, merge=merge)
+
+    return txn._session.look(commit)

@@ -1,0 +1,73 @@
+"""The commands that bring work back, merge it and settle its conflicts."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.cli.app import CONFLICT, Call, command
+from shadowfs.cli.transactions import timeout, which
+
+
+@command()
+@which
+@timeout
+def reopen(call: Call, which: str | None, timeout: float) -> None:
+    """Bring back work that conflicted, timed out or lost its process. Prints the new id.
+
+    \b
+      export SHADOWFS_TXN=$(shadowfs reopen 7f3a9c)
+      shadowfs commit --merge
+    """
+    txn = call.workspace.reopen(call.id(which), timeout=timeout or None, detached=True)
+    call.show({"id": txn.id, "txn_id": txn.id}, txn.id)
+
+
+@command()
+@which
+def rebase(call: Call, which: str | None) -> None:
+    """Merge what has changed meanwhile into the staged view. Exits 3 if conflicts are left.
+
+    \b
+      shadowfs rebase && shadowfs commit
+    """
+    left = call.transaction(which).rebase()
+    lines = [output.line(f"conflict {conflict}") for conflict in left]
+    advice = "See `shadowfs cat --base|--ours|--theirs PATH`, then `shadowfs resolve`."
+    call.show(
+        {"ok": not left, "conflicts": left}, "\n".join([*lines, advice]) if left else "no conflicts"
+    )
+    if left:
+        sys.exit(CONFLICT)
+
+
+@command()
+@click.argument("path")
+@click.argument("side", type=click.Choice(["ours", "theirs"]), required=False)
+@click.option("--ours", "flag", flag_value="ours", help="Keep what is staged now.")
+@click.option("--theirs", "flag", flag_value="theirs", help="Drop it, and keep the other side.")
+def resolve(call: Call, path: str, side: str | None, flag: str | None) -> None:
+    """Settle one conflict, named by its path or its resource.
+
+    \b
+      shadowfs write src/app.py < merged.py && shadowfs resolve src/app.py ours
+      shadowfs resolve shared:plan theirs
+    """
+    if len(sides := {side, flag} - {None}) != 1:
+        raise click.UsageError("choose one side: ours or theirs")
+    call.transaction().resolve(call.resource(path), sides.pop() or "")
+    call.show({"ok": True, "path": path})
+
+
+@command()
+@click.argument("path")
+def discard(call: Call, path: str) -> None:
+    """Unstage one path or resource.
+
+    \b
+      shadowfs discard scratch.txt
+    """
+    call.transaction().discard(call.resource(path))
+    call.show({"ok": True, "path": path})

@@ -1,0 +1,49 @@
+"""Freezing work for review."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from shadowfs.core import lifecycle, osfs, recovery
+from shadowfs.core.session import Session
+from shadowfs.core.shadow import TREE
+
+
+def fold_exposed(session: Session) -> None:
+    """Stage copies of what `txn.path()` handed out, so that no program can change it any more."""
+    view, shadow = session.view, session.shadow
+    for path, node in view.staged().items():
+        if node.blob and node.blob[0] != "f":
+            osfs.duplicate(view.content(node), shadow.locate(blob := shadow.new_name()))
+            node = node._replace(blob=blob)
+        if shadow.nodes.get(path) != node:
+            shadow.set("nodes", path, node)
+    for path, base in list(shadow.bases.items()):
+        if base.copied_out:
+            shadow.set("bases", path, base._replace(copied_out=False))
+    for path in list(shadow.exposed):
+        shadow.set("exposed", path, None)
+    shadow.save()
+    osfs.remove_tree(shadow.locate(TREE))
+
+
+def propose(session: Session, message: str | None) -> None:
+    store, shadow = session.store, session.shadow
+
+    def freeze() -> None:
+        session.require_unfrozen()
+        shadow.close_handles()
+        fold_exposed(session)
+        shadow.spill_bases()
+        shadow.note(proposed=True, deadline=None, message=message)
+        if store.durable:
+            recovery.flush_all(shadow.folder, lifecycle.anchor(shadow))
+            osfs.flush([os.path.dirname(shadow.folder)])
+        lifecycle.disown(shadow)
+
+    session.look(freeze)
+    about = {"id": shadow.id, "agent": shadow.options.agent, "at": time.time(), "message": message}
+    with suppress(OSError):  # The event is a courtesy; the proposal stands without it.
+        store.locked(lambda: lifecycle.append(store, {"t": "proposed", **about}))

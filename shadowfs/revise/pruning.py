@@ -1,0 +1,73 @@
+"""Removing before-images and kept work on request."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import NamedTuple
+
+from shadowfs.core import lifecycle, retention, status
+from shadowfs.core.errors import ShadowError
+from shadowfs.core.store import Store
+
+
+class Limits(NamedTuple):
+    seconds: float | None
+    commits: int | None
+    size: int | None
+
+    def passed(self, at: float, newer: int, size: int) -> bool:
+        return (
+            (self.seconds is not None and time.time() - at >= self.seconds)
+            or (self.commits is not None and newer >= self.commits)
+            or (self.size is not None and size > self.size)
+        )
+
+
+NONE = Limits(None, None, None)
+
+
+def one(store: Store, txn_id: str) -> list[str]:
+    for stage in ("history", "kept"):
+        if os.path.isdir(folder := store.layout.folder(stage, txn_id)):
+            store.locked(lambda: None)  # Recovery may still need it.
+            lifecycle.discard(store, folder)
+            return [txn_id]
+    state = status.lookup(store, txn_id).state.replace("_", " ")
+    raise ShadowError(f"transaction {txn_id} is {state}, and has nothing to prune")
+
+
+def beyond(store: Store, limits: Limits, *, kept: bool) -> list[str]:
+    layout = store.layout
+    before = {*layout.ids("history"), *layout.ids("kept")}
+    if limits == NONE:
+        retention.sweep(store)
+    newer = size = 0
+    recorded = set()
+    for record in store.journal.backwards(store.position()):
+        if record.get("steps"):
+            recorded.add(record["id"])
+            size += retention.weight(record)
+            if limits.passed(record["at"], newer, size):
+                if kept:
+                    lifecycle.discard(store, layout.folder("history", record["id"]))
+                else:
+                    retention.age_out(store, record)
+            newer += 1
+    if kept:
+        # History that has outlived its record is there only for a displaced save.
+        orphans = before.intersection(layout.ids("history")) - recorded
+        _prune_folders(store, limits, [("history", txn_id) for txn_id in orphans])
+        _prune_folders(store, limits, [("kept", txn_id) for txn_id in layout.ids("kept")])
+    retention.remove_litter(store)
+    return sorted(before - {*layout.ids("history"), *layout.ids("kept")})
+
+
+def _prune_folders(store: Store, limits: Limits, chosen: list[tuple[str, str]]) -> None:
+    folders = [store.layout.folder(*each) for each in chosen]
+    size = 0
+    for newer, folder in enumerate(sorted(folders, key=os.path.getmtime, reverse=True)):
+        for directory, _, names in os.walk(folder):
+            size += sum(os.lstat(f"{directory}/{name}").st_size for name in names)
+        if limits == NONE or limits.passed(os.path.getmtime(folder), newer, size):
+            lifecycle.discard(store, folder)

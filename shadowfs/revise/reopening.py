@@ -1,0 +1,88 @@
+"""Bringing kept work back into a new transaction."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from shadowfs.core import lifecycle, osfs, pack, recovery
+from shadowfs.core.errors import RecoveryError, ShadowError
+from shadowfs.core.layout import NAME
+from shadowfs.core.session import Session
+from shadowfs.core.shadow import LOG, Shadow
+from shadowfs.core.status import Status
+from shadowfs.core.store import Store
+from shadowfs.core.view import View
+
+
+def load(store: Store, status: Status) -> Shadow:
+    if status.state != "rolled_back":
+        raise ShadowError(f"transaction {status.id} is {status.state}, so it has no kept work")
+    kept = Shadow(status.id, store.layout.folder("kept", status.id)).load()
+    if not kept.info:
+        raise _none_kept(status.id)
+    return kept
+
+
+def _none_kept(txn_id: str) -> ShadowError:
+    return ShadowError(
+        f"transaction {txn_id} has no kept work: it staged nothing, or its work was dropped by a "
+        "rollback, pruned or reopened already"
+    )
+
+
+def move_work(kept: Shadow, session: Session) -> None:
+    """The old copy goes only once the new one is durable."""
+    store, shadow = session.store, session.shadow
+
+    def take_over() -> None:
+        if not kept.is_there:
+            raise _none_kept(kept.id)
+        if recovery.held_for(kept.folder):
+            osfs.unlink(kept.locate(LOG))
+        else:
+            lifecycle.discard(store, kept.folder)
+
+    def copy() -> None:
+        try:
+            _copy_work(kept, session)
+        except FileNotFoundError as error:
+            if not kept.is_there:
+                raise _none_kept(kept.id) from None
+            raise RecoveryError(
+                f"part of the work of {kept.id} is missing, as after a power cut while it was "
+                f"open. The rest is in {NAME}/kept/{kept.id}."
+            ) from error
+        if store.durable:
+            recovery.flush_all(shadow.folder, lifecycle.anchor(shadow))
+            osfs.flush([os.path.dirname(shadow.folder)])
+        store.locked(take_over)
+
+    session.look(copy)
+
+
+def _copy_work(kept: Shadow, session: Session) -> None:
+    shadow = session.shadow
+
+    def bring(name: str) -> str:
+        osfs.duplicate(kept.locate(name), copy := shadow.locate(blob := shadow.new_name()))
+        if kept.info["stamp"] <= os.lstat(copy).st_mtime_ns <= (now := time.time_ns()):
+            osfs.utime(copy, now)  # Or it would pass for a date that was set on purpose.
+        return blob
+
+    for path, node in View(session.store, kept).staged().items():
+        shadow.set("nodes", path, node._replace(blob=node.blob and bring(node.blob)))
+    for label, post in kept.posts.items():
+        shadow.set("posts", label, post._replace(blob=bring(post.blob)))
+    for path, base in kept.bases.items():
+        shadow.set("bases", path, base._replace(copied_out=False))
+    for path, expected in kept.expected.items():
+        shadow.set("expected", path, expected)
+    if os.path.exists(kept.locate(pack.BASES)):
+        osfs.copy(kept.locate(pack.BASES), shadow.locate(pack.BASES))
+    shadow.note(
+        oldest=min(kept.info["oldest"], shadow.info["oldest"]),
+        message=kept.info.get("message"),
+        warnings=kept.info.get("warnings", []),
+    )
+    shadow.save(kept.ops)

@@ -1,0 +1,113 @@
+"""Taking back part of a transaction."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from shadowfs.core import fingerprint, osfs
+from shadowfs.core.errors import TransactionClosed
+from shadowfs.core.fingerprint import DIR, FILE
+from shadowfs.core.session import Session
+from shadowfs.core.view import REMOVED
+
+
+@contextmanager
+def savepoint(session: Session) -> Iterator[None]:
+    point = session.look(lambda: _Point(session))
+    try:
+        yield
+    except BaseException:
+        with suppress(TransactionClosed):
+            session.look(point.restore)
+        raise
+    finally:
+        with suppress(TransactionClosed):
+            session.look(point.release)
+
+
+class _Point:
+    """Staged content is not written over while a savepoint is set, so the tables are enough.
+
+    What a handle or a program can change behind our back is copied.
+    """
+
+    def __init__(self, session: Session) -> None:
+        session.require_unfrozen()
+        self._view = session.view
+        self._shadow = shadow = session.shadow
+        shadow.flush_handles()
+        self._tables = {name: dict(table) for name, table in shadow.tables.items()}
+        self._ops = shadow.ops
+        self._exposed = dict(self._view.exposure.walk()) if shadow.exposed else {}
+        self._handles = {
+            handle: os.lseek(handle.fileno(), 0, os.SEEK_CUR)
+            for handle, inode in shadow.handles.items()
+            if inode and not handle.closed
+        }
+        live = [
+            n
+            for n in shadow.nodes.values()
+            if n.blob and n.blob[0] == "f" and shadow.has_writer(n.blob)
+        ]
+        self._copies: dict[str, str] = {}
+        for node in [*live, *self._exposed.values()]:
+            if node.blob is not None:
+                self._copies[node.blob] = copy = shadow.locate(shadow.new_name("p"))
+                osfs.duplicate(shadow.locate(node.blob), copy)
+        shadow.note(savepoints=shadow.info.get("savepoints", 0) + 1)
+
+    def release(self) -> None:
+        self._shadow.note(savepoints=self._shadow.info["savepoints"] - 1)
+        for copy in self._copies.values():
+            osfs.remove_tree(copy)
+
+    def restore(self) -> None:
+        shadow = self._shadow
+        if shadow.info.get("proposed"):
+            return
+        for handle, inode in list(shadow.handles.items()):
+            if inode and not handle.closed:
+                handle.flush() if handle in self._handles else handle.close()
+        self._restore_exposed()
+        for blob, copy in self._copies.items():
+            _write_back(copy, shadow.locate(blob))
+        for handle, position in self._handles.items():
+            if not handle.closed:
+                handle.seek(position)
+        for name, before in self._tables.items():
+            for key, now in list(shadow.tables[name].items()):
+                if name == "bases":
+                    # What was seen inside the block has still been seen.
+                    base = before.get(key) or now._replace(copied_out=False)
+                    wanted = base._replace(guard=now.guard, listing=base.listing or now.listing)
+                else:
+                    wanted = before.get(key)
+                if wanted != now:
+                    shadow.set(name, key, wanted)
+            for key in before.keys() - shadow.tables[name].keys():
+                shadow.set(name, key, before[key])
+        shadow.save(self._ops - shadow.ops)
+
+    def _restore_exposed(self) -> None:
+        exposure = self._view.exposure
+        for path, node in reversed(list(exposure.walk())):
+            if path not in self._exposed or self._exposed[path].kind != node.kind:
+                exposure.place(path, REMOVED, None, share=False)
+        for path, node in sorted(self._exposed.items()):
+            now = exposure.get(path)
+            if now is not None and node.kind in (FILE, DIR):
+                exposure.place(path, node, exposure.locate(path), share=False)
+            elif now is None or now.target != node.target:
+                exposure.place(path, node, self._copies.get(node.blob or ""), share=False)
+
+
+def _write_back(copy: str, path: str) -> None:
+    """In place, since a handle or a program may have the file open."""
+    now = fingerprint.of(path).state
+    if now is not None and not now.same_content(fingerprint.of(copy).state):
+        osfs.chmod(path, now.mode | 0o200)
+        shutil.copyfile(copy, path)
+        osfs.chmod(path, now.mode)

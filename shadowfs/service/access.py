@@ -1,0 +1,166 @@
+"""Who a token stands for, and which paths that agent may reach."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import json
+import os
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import shadowfs_mailbox as mail
+from shadowfs.core import documents, osfs, paths, values
+from shadowfs.core.errors import InvalidValue, ShadowError
+from shadowfs.core.fingerprint import DIR
+from shadowfs.core.staged import Node
+from shadowfs.core.store import Store
+from shadowfs.service.operations import BROADCAST
+
+ADMIN = "admin"
+_KEY_LENGTH = 16
+
+
+class Forbidden(ShadowError):
+    """The caller is known, and may not do this."""
+
+
+@dataclass(frozen=True)
+class Principal:
+    agent_id: str
+    name: str = ""
+    role: str = ""
+    admin: bool = False
+    read_only: bool = False
+    prefixes: tuple[str, ...] | None = None  # None is the whole workspace.
+    git_hooks: bool = False  # The operator lets it write what makes git run code.
+
+    def sees(self, path: str) -> bool:
+        return self.prefixes is None or any(paths.within(path, each) for each in self.prefixes)
+
+    def passes_through(self, path: str) -> bool:
+        """Whether a path is one of its own, or a directory on the way to them."""
+        return self.sees(path) or any(paths.within(each, path) for each in self.prefixes or ())
+
+    def permit(self, path: str, node: Node | None) -> None:
+        """Refuse a resolved path that is being looked at or, with a node, staged."""
+        on_the_way = node is None or (node.kind == DIR and node.inherits)
+        if not (self.sees(path) or (on_the_way and self.passes_through(path))):
+            allowed = ", ".join(self.prefixes or ()) or "no path"
+            raise Forbidden(f"{path or '.'} is outside what this agent may reach: {allowed}")
+        if node is not None and not self.git_hooks and runs_code(path):
+            raise Forbidden(
+                f"{path} can make git run code, so writing it needs the operator's consent: "
+                "start the server with --allow-git-hooks"
+            )
+
+
+def runs_code(path: str) -> bool:
+    """Hooks, settings, and whatever tells git to look for them somewhere else."""
+    names = path.casefold().split("/")
+    if ".git" not in names:
+        return False
+    inside = names[names.index(".git") + 1 :]
+    if inside[:1] in (["refs"], ["logs"], ["objects"]):
+        return False
+    pointers = ("config", "commondir", "gitdir", "modules", "worktrees")
+    return (
+        not inside or "hooks" in inside or inside[-1].startswith(pointers) or inside[0] in pointers
+    )
+
+
+def _hash(token: str) -> str:
+    # A token has 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(token.encode("utf-8", "backslashreplace")).hexdigest()
+
+
+class Registry:
+    """One file for each token in `.shadowfs/agents`, read afresh, so a revocation acts at once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._folder = f"{store.layout.state}/agents"
+        self.admin_token_file = f"{store.layout.state}/admin-token"
+        self._admin_hash: str | None = None
+
+    def enable_admin(self, token: str | None) -> None:
+        """Without a token from the operator, use the one in `admin_token_file`, made if need be."""
+
+        def stored() -> str:
+            with suppress(FileNotFoundError):
+                if found := osfs.read(self.admin_token_file).decode("ascii", "replace").strip():
+                    return found
+            made = secrets.token_urlsafe(32)
+            osfs.write_atomically(self.admin_token_file, f"{made}\n".encode())
+            return made
+
+        self._admin_hash = _hash(token or self._store.locked(stored))
+
+    def authenticate(self, token: str) -> Principal | None:
+        hashed, key = _hash(token), token[:_KEY_LENGTH]
+        if self._admin_hash is not None and hmac.compare_digest(hashed, self._admin_hash):
+            return Principal(ADMIN, ADMIN, ADMIN, admin=True)
+        if len(key) != _KEY_LENGTH or key.strip("0123456789abcdef"):
+            return None
+        found = self._load(key)
+        return found[1] if found and hmac.compare_digest(hashed, found[0]) else None
+
+    def _load(self, key: str) -> tuple[str, Principal] | None:
+        try:
+            record = json.loads(osfs.read(f"{self._folder}/{key}"))
+            hashed, prefixes = record.pop("hash"), record.pop("prefixes")
+            return hashed, Principal(
+                **record, prefixes=None if prefixes is None else tuple(prefixes)
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    def _all(self) -> dict[str, tuple[str, Principal]]:
+        keys = (key for key in self._store.layout.ids("agents") if len(key) == _KEY_LENGTH)
+        return {key: found for key in keys if (found := self._load(key))}
+
+    def agents(self) -> list[tuple[Principal, bool]]:
+        """Each agent, and whether its token was revoked."""
+        return [(principal, not hashed) for hashed, principal in self._all().values()]
+
+    def register(
+        self,
+        name: str,
+        role: str = "",
+        *,
+        read_only: bool = False,
+        prefixes: Sequence[str] | None = None,
+    ) -> tuple[Principal, str]:
+        """The agent and its token. Its id is its name, with a suffix if that is taken."""
+        if not values.name(name, "the agent's name"):
+            raise InvalidValue("the agent's name is empty")
+        view = documents.committed_reader(self._store).view
+        confined = None if prefixes is None else tuple(view.resolve(each) for each in prefixes)
+        key = secrets.token_hex(_KEY_LENGTH // 2)
+        token = key + secrets.token_urlsafe(32)
+
+        def add() -> Principal:
+            taken = {ADMIN, BROADCAST, *(each.agent_id for each, _ in self.agents())}
+            agent_id = f"{name}-{secrets.token_hex(4)}" if name in taken else name
+            made = Principal(
+                agent_id, name, values.name(role, "the role"), False, read_only, confined
+            )
+            documents.make_folder(self._store, "agents")
+            documents.make_folder(self._store, mail.inbox_folder(agent_id))
+            self._save(key, _hash(token), made)
+            return made
+
+        return self._store.locked(add), token
+
+    def revoke(self, agent_id: str) -> bool:
+        """The record stays, so that nobody who registers later inherits its memory and inbox."""
+        found = {key: each for key, (_, each) in self._all().items() if each.agent_id == agent_id}
+        for key, principal in found.items():
+            self._save(key, "", principal)
+        return bool(found)
+
+    def _save(self, key: str, hashed: str, principal: Principal) -> None:
+        record = json.dumps({"hash": hashed, **vars(principal)})
+        osfs.write_atomically(os.path.join(self._folder, key), record.encode())
