@@ -185,7 +185,7 @@ class Caller:
         return self.workspace.diff(self.owned(txn_id).id)
 
     def conflicts(self, txn_id: str) -> list[Conflict]:
-        """Those that an open transaction would meet, or that a kept one would if it were reopened."""
+        """Those that an open transaction would meet, or a kept one if it were reopened."""
         try:
             return self.transaction(txn_id).conflicts()
         except TransactionClosed:
