@@ -113,10 +113,12 @@ def _import_everything():
     import pkgutil
 
     import shadowfs.core
+    import shadowfs.revise
     import shadowfs.text
 
     lazy = ["ctypes", "fcntl", "logging", "unicodedata", "encodings.ascii", "shadowfs.workspace"]
-    for package in (shadowfs.core, shadowfs.text):
+    lazy += ["rapidfuzz.distance"]
+    for package in (shadowfs.core, shadowfs.revise, shadowfs.text):
         lazy += [m.name for m in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
     for name in lazy:
         importlib.import_module(name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
 import click
@@ -10,7 +11,7 @@ import click
 from shadowfs.cli import output
 from shadowfs.cli.app import Call, command
 from shadowfs.cli.transactions import describe, which
-from shadowfs.core.errors import ShadowError
+from shadowfs.core.errors import InvalidValue, ShadowError
 
 if TYPE_CHECKING:
     from shadowfs.core.commit import Receipt
@@ -48,9 +49,12 @@ def review(
       shadowfs review 7f3a9c --drop notes.txt --accept
     """
     from shadowfs.core.status import current
+    from shadowfs.revise import settling
 
     if (accept and reject) or (which is None and (accept or reject or drop)):
         raise click.UsageError("give a proposal's id, and at most one of --accept and --reject")
+    if reject and (drop or merge):
+        raise click.UsageError("--reject keeps all the work, and takes no --drop or --merge")
     if which is None:
         found = (each for each in current(call.workspace._store) if each.state == "proposed")
         rows = [describe(call, each) for each in found]
@@ -59,8 +63,8 @@ def review(
     txn = call.transaction(which)
     if call.workspace.status(txn.id).state != "proposed":
         raise ShadowError(f"transaction {txn.id} is still open; `shadowfs propose` freezes it")
-    for path in drop:
-        txn.discard(call.resource(path))
+    if drop:  # As one call, so that a mistyped name drops nothing.
+        txn._session.look(lambda: settling.discard(txn._session, *map(call.resource, drop)))
     shown = None
     if not (accept or reject):
         if call.json or drop or sys.stdin is None or not sys.stdin.isatty():
@@ -82,9 +86,9 @@ def review(
 
 def _show(call: Call, txn: Transaction) -> None:
     data, text = describe(call, call.workspace.status(txn.id))
-    call.show({**data, "diff": txn.diff()}, text)
+    call.show({**data, "diff": (patch := txn.diff())}, text)
     if not call.json:
-        output.print_patch(txn.diff())
+        output.print_patch(patch)
 
 
 def _answer(question: str, choices: str, answers: TextIO) -> str:
@@ -98,32 +102,33 @@ def _answer(question: str, choices: str, answers: TextIO) -> str:
 
 def ask(call: Call, txn: Transaction, answers: TextIO) -> Diff | None:
     """Show the work and ask. Gives what was accepted, or None if nothing was."""
-    shown = call.workspace._diff(txn.id)
-    output.print_patch(shown.patch())
-    for conflict in txn.conflicts():
-        output.warn([f"conflict {conflict}"])
-    answer = _answer("Apply this? [y]es, [n]o, [f]ile by file:", "ynf", answers)
-    if answer != "f":
-        return shown if answer == "y" else None
-    refused = []
-    for resource in (resources := list(dict.fromkeys([*shown.files, *shown.notes]))):
-        output.print_patch(shown.only(resource).patch())
-        if _answer("Apply this one? [y]es, [n]o:", "yn", answers) == "n":
-            refused.append(resource)
-    if refused == resources:
-        return None
-    for resource in refused:
-        txn.discard(resource)
-        shown.files.pop(resource, None)
-        shown.notes.pop(resource, None)
-    return shown
+    while True:
+        shown = call.workspace._diff(txn.id)
+        output.print_patch(shown.patch())
+        output.warn(f"conflict {conflict}" for conflict in txn.conflicts())
+        answer = _answer("Apply this? [y]es, [n]o, [f]ile by file:", "ynf", answers)
+        if answer != "f":
+            return shown if answer == "y" else None
+        chosen, refused = list[str](), list[str]()
+        for resource in shown.resources():
+            output.print_patch(shown.only(resource).patch())
+            wanted = _answer("Apply this one? [y]es, [n]o:", "yn", answers) == "y"
+            (chosen if wanted else refused).append(resource)
+        if not chosen:
+            return None
+        for resource in refused:
+            with suppress(InvalidValue):  # It went with an earlier one.
+                txn.discard(resource)
+        if call.workspace._diff(txn.id) == (accepted := shown.only(*chosen)):
+            return accepted
+        output.warn(["what is left is not just what you chose, so here it is again"])
 
 
 def commit_as_shown(
     call: Call, txn: Transaction, shown: Diff | None, *, merge: bool, message: str | None = None
 ) -> Receipt:
     def commit() -> Receipt:
-        if shown is not None and call.workspace._diff(txn.id).files != shown.files:
+        if shown is not None and call.workspace._diff(txn.id) != shown:
             raise ShadowError(
                 f"transaction {txn.id} is no longer what was shown, so nothing was applied; "
                 "review it again"

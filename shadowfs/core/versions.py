@@ -33,8 +33,10 @@ def find(store: Store, path: str, state: State | None) -> bytes | None:
     """A version that is in the tree, or that some commit replaced or wrote."""
     if state is None or state.kind != FILE or state.digest == UNREADABLE:
         return None
-    if state.size > pack.MAX_TEXT or (data := in_tree(store, path, state)) is not None:
-        return None if state.size > pack.MAX_TEXT else data
+    if state.size > pack.MAX_TEXT:
+        return None
+    if (data := in_tree(store, path, state)) is not None:
+        return data
     for record in store.journal.search(state.digest.encode(), 0, store.position()):
         folder = store.layout.folder("history", record.get("id", ""))
         for step in recovery.steps_of(record) if "steps" in record else ():
@@ -42,6 +44,8 @@ def find(store: Store, path: str, state: State | None) -> bytes | None:
                 data = at(f"{folder}/{step.before}", state)
             if data is None and state.same_content(step.new):
                 data = pack.get(f"{folder}/{pack.AFTER}", step.copy, state)
+                if data is None:  # No copy is kept of a binary file, or of one that only moved.
+                    data = in_tree(store, step.path, state)
             if data is not None:
                 return data
     return None

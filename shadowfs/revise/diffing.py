@@ -25,11 +25,17 @@ class Diff:
 
     files: dict[str, FileChange] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+    # What each file becomes, so that two diffs differ even where it is too large to show.
+    states: dict[str, State | None] = field(default_factory=dict)
 
-    def only(self, resource: str) -> Diff:
+    def resources(self) -> list[str]:
+        return list(dict.fromkeys([*self.files, *self.notes]))
+
+    def only(self, *resources: str) -> Diff:
         return Diff(
-            {key: change for key, change in self.files.items() if key == resource},
-            {key: note for key, note in self.notes.items() if key == resource},
+            {key: self.files[key] for key in resources if key in self.files},
+            {key: self.notes[key] for key in resources if key in self.notes},
+            {key: self.states[key] for key in resources if key in self.states},
         )
 
     def _comments(self) -> str:
@@ -92,7 +98,10 @@ def _build(steps: Sequence[Step], old: Fetch, new: Fetch) -> Diff:
         if before != after:
             diff.files[change.resource] = FileChange(before, after, same)
         if any(side and side.data is None for side in (before, after)) and not same:
-            diff.notes[change.resource] = "is too large to show, or a version of it is gone"
+            missing = "is too large to show, or a version of it is gone"
+            diff.notes[change.resource] = f"{note}, and {missing}" if note else missing
+        if change.resource in diff.files or change.resource in diff.notes:
+            diff.states[change.resource] = step.new
     return diff
 
 
@@ -114,7 +123,7 @@ def _beyond_git(old: State | None, new: State | None, kind: str, *, diff_shows: 
     if old and new and old.kind == new.kind and old.mode != new.mode:
         if not diff_shows or {old.mode, new.mode} != {0o644, 0o755}:
             return f"changes its mode from {old.mode:04o} to {new.mode:04o}"
-    if new and new.kind == FILE and not old and new.mode & 0o7002:
+    if new and new.kind == FILE and (not old or old.kind != FILE) and new.mode & 0o7002:
         return f"gets the mode {new.mode:04o}"
     if not diff_shows:
         state = new or old

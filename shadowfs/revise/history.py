@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from itertools import islice
 
 from shadowfs.core import documents, paths, recovery
 from shadowfs.core.commit import Receipt, receipt_of
-from shadowfs.core.errors import ShadowError
+from shadowfs.core.errors import PathError, ShadowError
 from shadowfs.core.records import Record
 from shadowfs.core.status import Status
 from shadowfs.core.store import Store
@@ -24,7 +25,9 @@ def receipts(store: Store, given: object, limit: int | None) -> list[Receipt]:
     if given is not None:
         view = documents.committed_reader(store).view
         try:
-            names = {view.resolve(given, follow=False), view.resolve(given)}
+            names = {view.resolve(given, follow=False)}
+            with suppress(PathError, OSError):  # A symlink has a history wherever it leads.
+                names.add(view.resolve(given))
         except NotADirectoryError:  # What was a directory then is a file now.
             names = {os.path.normpath(paths.text_of(given))}
     if store.settled() is None:

@@ -55,6 +55,8 @@ class _Merger:
             return None
         if now.same_content(first.state):
             return (None, mode) if first.read or now.mode != first.state.mode else None
+        if node.blob is None and node.origin == path:
+            return None, mode  # Only the mode is ours, so their content may be anything.
         if base is None or ours is None or theirs is None:
             return None
         merged = merge(base, ours, theirs)

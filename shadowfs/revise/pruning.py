@@ -6,7 +6,7 @@ import os
 import time
 from typing import NamedTuple
 
-from shadowfs.core import lifecycle, retention, status
+from shadowfs.core import fingerprint, lifecycle, retention, status
 from shadowfs.core.errors import ShadowError
 from shadowfs.core.store import Store
 
@@ -65,9 +65,12 @@ def beyond(store: Store, limits: Limits, *, kept: bool) -> list[str]:
 
 def _prune_folders(store: Store, limits: Limits, chosen: list[tuple[str, str]]) -> None:
     folders = [store.layout.folder(*each) for each in chosen]
+    # The ctime is that of the move here. The mtime may be far older, as for a rejected proposal.
+    dated = [(info.st_ctime, each) for each in folders if (info := fingerprint.lstat(each))]
     size = 0
-    for newer, folder in enumerate(sorted(folders, key=os.path.getmtime, reverse=True)):
+    for newer, (at, folder) in enumerate(sorted(dated, reverse=True)):
         for directory, _, names in os.walk(folder):
-            size += sum(os.lstat(f"{directory}/{name}").st_size for name in names)
-        if limits == NONE or limits.passed(os.path.getmtime(folder), newer, size):
+            found = (fingerprint.lstat(f"{directory}/{name}") for name in names)
+            size += sum(info.st_size for info in found if info)
+        if limits == NONE or limits.passed(at, newer, size):
             lifecycle.discard(store, folder)

@@ -6,6 +6,7 @@ import os
 import time
 
 from shadowfs.core import lifecycle, osfs, pack, recovery
+from shadowfs.core.conflicts import Check, Recent
 from shadowfs.core.errors import RecoveryError, ShadowError
 from shadowfs.core.layout import NAME
 from shadowfs.core.session import Session
@@ -41,7 +42,11 @@ def move_work(kept: Shadow, session: Session) -> None:
         if recovery.held_for(kept.folder):
             osfs.unlink(kept.locate(LOG))
         else:
-            lifecycle.discard(store, kept.folder)
+            try:
+                lifecycle.discard(store, kept.folder)
+            except OSError:
+                if kept.is_there:  # Otherwise ours is the only copy now, and must not be dropped.
+                    raise
 
     def copy() -> None:
         try:
@@ -70,12 +75,16 @@ def _copy_work(kept: Shadow, session: Session) -> None:
             osfs.utime(copy, now)  # Or it would pass for a date that was set on purpose.
         return blob
 
-    for path, node in View(session.store, kept).staged().items():
+    staged = (view := View(session.store, kept)).staged()
+    found = Check(view, Recent(session.store)).everything(staged).found
+    for path, node in staged.items():
         shadow.set("nodes", path, node._replace(blob=node.blob and bring(node.blob)))
     for label, post in kept.posts.items():
         shadow.set("posts", label, post._replace(blob=bring(post.blob)))
     for path, base in kept.bases.items():
-        shadow.set("bases", path, base._replace(copied_out=False))
+        # A deletion that another process's watcher saw is dated before the new transaction.
+        vanished = base.state is None and path in found and found[path].reason == "deleted"
+        shadow.set("bases", path, base._replace(copied_out=False, stale=base.stale or vanished))
     for path, expected in kept.expected.items():
         shadow.set("expected", path, expected)
     if os.path.exists(kept.locate(pack.BASES)):

@@ -57,11 +57,17 @@ class _Point:
             if node.blob is not None:
                 self._copies[node.blob] = copy = shadow.locate(shadow.new_name("p"))
                 osfs.duplicate(shadow.locate(node.blob), copy)
+        # A handle follows its inode, which must come back even if its name is removed.
+        self._pins: dict[str, str] = {}
+        for path, node in self._exposed.items():
+            if node.blob is not None and shadow.has_writer(node.blob):
+                self._pins[path] = pin = shadow.locate(shadow.new_name("p"))
+                osfs.link_or_copy(shadow.locate(node.blob), pin)
         shadow.note(savepoints=shadow.info.get("savepoints", 0) + 1)
 
     def release(self) -> None:
         self._shadow.note(savepoints=self._shadow.info["savepoints"] - 1)
-        for copy in self._copies.values():
+        for copy in [*self._copies.values(), *self._pins.values()]:
             osfs.remove_tree(copy)
 
     def restore(self) -> None:
@@ -83,6 +89,8 @@ class _Point:
                     # What was seen inside the block has still been seen.
                     base = before.get(key) or now._replace(copied_out=False)
                     wanted = base._replace(guard=now.guard, listing=base.listing or now.listing)
+                    if base.state == now.state:
+                        wanted = wanted._replace(copy=base.copy or now.copy)
                 else:
                     wanted = before.get(key)
                 if wanted != now:
@@ -98,7 +106,10 @@ class _Point:
                 exposure.place(path, REMOVED, None, share=False)
         for path, node in sorted(self._exposed.items()):
             now = exposure.get(path)
-            if now is not None and node.kind in (FILE, DIR):
+            pin = self._pins.get(path)
+            if pin and not fingerprint.same_file(pin, exposure.locate(path)):
+                exposure.place(path, node, pin, share=True)
+            elif now is not None and node.kind in (FILE, DIR):
                 exposure.place(path, node, exposure.locate(path), share=False)
             elif now is None or now.target != node.target:
                 exposure.place(path, node, self._copies.get(node.blob or ""), share=False)

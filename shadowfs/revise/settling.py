@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from shadowfs.core import documents, paths, plan
+from shadowfs.core import documents, fingerprint, osfs, paths, plan, versions
 from shadowfs.core.errors import InvalidValue
 from shadowfs.core.fingerprint import DIR, FILE, SPECIAL
 from shadowfs.core.session import Session
-from shadowfs.core.staged import GONE
+from shadowfs.core.staged import GONE, Node
 from shadowfs.core.staging import new_directory
 from shadowfs.core.tree import Survey
 from shadowfs.core.view import REMOVED
@@ -20,11 +20,14 @@ def _named(session: Session, given: object) -> str:
         named = [p for p, base in shadow.bases.items() if plan.resource_of(p, base.label) == text]
         if named:
             return max(named, key=len)
+        if text.startswith("fs:"):  # A conflict can name a parent that was never touched.
+            given = text = text.removeprefix("fs:")
     try:
         path = session.view.resolve(given, follow=False)
         return path if path in staged or path in shadow.bases else session.view.resolve(given)
     except NotADirectoryError:
-        if text in shadow.bases:  # It is below a directory that has become a file.
+        # It may be below a directory that has become a file.
+        if any(paths.within(path, text) for path in shadow.bases):
             return text
         raise
 
@@ -40,17 +43,54 @@ def resolve(session: Session, given: object, *, ours: bool) -> None:
         if ours:
             _keep_ours(session, path)
         else:
-            _unstage(session, path)
+            dropped = _unstage(session, path, alone=_only_mode(session, path))
+            for each in sorted(dropped | {path}, reverse=True):
+                session.view.take_again(each)
+            _reset_copies(session, dropped)
 
     session.reader.between_commits(settle)
+
+
+def _only_mode(session: Session, path: str) -> bool:
+    """Whether a directory stays one, so that its mode can go without the work inside it."""
+    node = session.view.staged().get(path)
+    return node is not None and node.kind == DIR and Survey(session.store.tree).is_dir(path)
+
+
+def _borrowers(staged: dict[str, Node], origins: set[str]) -> list[str]:
+    """The files whose content is still that of a real file, as after a rename or a chmod."""
+    return [p for p, n in staged.items() if n.kind != DIR and not n.blob and n.origin in origins]
+
+
+def _take_content(session: Session, path: str) -> bool:
+    """Give such a file its own copy of the content that it was staged with, if that is known."""
+    view, shadow = session.view, session.shadow
+    if (node := shadow.nodes.get(path)) is None or node.kind != FILE or node.origin is None:
+        return node is None or node.kind != SPECIAL
+    state, full = shadow.bases[node.origin].state, shadow.locate(blob := shadow.new_name())
+    if (data := versions.ours(view, path)) is not None:
+        osfs.write_new(full, data)
+    elif state and state.same_content(Survey(view.tree).fingerprint(node.origin).state):
+        osfs.duplicate(view.content(node), full)
+    if state is None or not state.same_content(fingerprint.of(full).state):
+        return False
+    shadow.set("nodes", path, node._replace(blob=blob))
+    return True
 
 
 def _keep_ours(session: Session, path: str) -> None:
     view, shadow, survey = session.view, session.shadow, Survey(session.store.tree)
     staged = view.staged()
     node = staged.get(path)
-    if node and node.kind == FILE and node.blob is None and survey.lstat(node.origin or "") is None:
-        raise InvalidValue(f"nothing of {path} is staged but its name or mode; take theirs")
+    now = survey.lstat(path)
+    # A rename or a chmod carries their edits along, unless they left no file to carry.
+    for each in _borrowers(staged, {path}):
+        if now is None or fingerprint.kind_of(now) != staged[each].kind:
+            if not _take_content(session, each):
+                raise InvalidValue(
+                    f"only the name or mode of {each} is staged, and its content is gone; "
+                    "take theirs"
+                )
     view.take_again(path)
     if node is not None and node.kind != DIR and survey.is_dir(path):
         for below, _ in list(documents.committed_reader(session.store).view.walk(path)):
@@ -65,7 +105,12 @@ def _keep_ours(session: Session, path: str) -> None:
             shadow.set("nodes", directory, new_directory())
 
 
-def discard(session: Session, given: object) -> None:
+def discard(session: Session, *given: object) -> None:
+    for each in given:
+        _discard(session, each)
+
+
+def _discard(session: Session, given: object) -> None:
     if (text := paths.text_of(given)) in session.shadow.posts:
         session.shadow.set("posts", text, None)
         return
@@ -74,12 +119,22 @@ def discard(session: Session, given: object) -> None:
         path = _named(session, given)
         if not any(paths.within(each, path) for each in session.view.staged()):
             raise InvalidValue(f"nothing is staged at {text}; `shadowfs status` shows what is")
-        _unstage(session, path)
+        alone = text == plan.resource_of(path) and _only_mode(session, path)
+        dropped = _unstage(session, path, alone=alone)
+        # The bases stay, since what is staged there later may still come from an earlier read.
+        for each in filter(session.view.exposure.covers, dropped):
+            first = session.shadow.bases[each]
+            if Survey(session.store.tree).fingerprint(each).state != first.state:
+                session.view.take_again(each)
+                now = session.shadow.bases[each]
+                session.shadow.set("bases", each, now._replace(stale=True, read=False))
+        _reset_copies(session, dropped)
 
     session.reader.between_commits(unstage)
 
 
-def _unstage(session: Session, top: str) -> None:
+def _unstage(session: Session, top: str, *, alone: bool) -> set[str]:
+    """Gives the paths that it unstaged."""
     view, shadow = session.view, session.shadow
     staged = view.staged()
     dropped = {
@@ -87,6 +142,8 @@ def _unstage(session: Session, top: str) -> None:
         for path in staged
         if paths.within(path, top) and paths.is_internal(path) == paths.is_internal(top)
     }
+    if alone:
+        dropped = {top}
     # Dropping the new name of a renamed file must not leave its old name deleted.
     origins = {staged[path].origin for path in dropped}
     dropped |= {path for path in origins if path and staged.get(path, ()) == REMOVED}
@@ -103,9 +160,16 @@ def _unstage(session: Session, top: str) -> None:
         }
         if node and node.inherits and shadow.bases[directory].state is None and inside <= dropped:
             dropped.add(directory)  # It was made only to hold what is dropped.
-    for path in sorted(dropped | {top}, reverse=True):
+    # Nothing checks an unstaged path at commit, so nothing may go on relying on its content.
+    for path in _borrowers(staged, dropped):
+        if path not in dropped and not _take_content(session, path):
+            dropped.add(path)
+    for path in dropped:
         shadow.set("nodes", path, None)
-        view.take_again(path)
+    return dropped
+
+
+def _reset_copies(session: Session, dropped: set[str]) -> None:
     for path in sorted(dropped):
         _reset_copy(session, path)
 

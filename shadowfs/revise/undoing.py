@@ -65,7 +65,9 @@ class _Undo:
             return None if in_use else REMOVED
         if old.kind == DIR:
             made_again = step.new is None and self._survey.is_dir(path)
-            return None if made_again or old == step.new else Node(DIR, old.mode)
+            # A read-only directory that the commit only opened has to be opened again.
+            changed_since = old == step.new != self._survey.fingerprint(path).state
+            return None if made_again or changed_since else Node(DIR, old.mode)
         if old.kind == LINK:
             return Node(LINK, old.mode, target=old.digest)
         if step.before is None or step.before in self._moved_to:

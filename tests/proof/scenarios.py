@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import shadowfs
@@ -17,7 +18,7 @@ class Scenario:
     """`stage` does through a transaction what `direct` does to a plain directory."""
 
     name: str
-    stage: Callable
+    stage: Callable | None
     direct: Callable
     memory: dict = field(default_factory=lambda: {"step": 1})
     inboxes: tuple = (["first"], [])
@@ -140,6 +141,110 @@ def _real_paths_directly():
     os.rename("d/e/y", "d/z")
 
 
+_LINES = "one\ntwo\nthree\n"
+
+
+def _edit_and_report(txn):
+    txn.edit("a", "one", "ONE")
+    txn.delete("b")
+    txn.memory["step"] = 2
+    txn.send("you", "second")
+    return txn
+
+
+def _edited_directly(last="THREE"):
+    populate(".", {"a": f"ONE\ntwo\n{last}\n"})
+    os.unlink("b")
+
+
+def _behind_a_person(ws):
+    """Work that is staged, and a save of the same file that came later."""
+    populate(ws.root, {"a": _LINES})
+    txn = _edit_and_report(ws.begin("me", timeout=None))
+    populate(ws.root, {"a": _LINES.replace("three", "THREE")})
+    return txn
+
+
+def _the_one(ws, wanted):
+    [found] = [status.id for status in ws.transactions() if wanted(status)]
+    return found
+
+
+def _propose(ws, *, conflicting):
+    if conflicting:
+        return _behind_a_person(ws).propose()
+    populate(ws.root, {"a": _LINES})
+    return _edit_and_report(ws.begin("me")).propose()
+
+
+def _accept(ws, merge=False):
+    return ws.transaction(_the_one(ws, lambda s: s.state == "proposed")).commit(merge=merge)
+
+
+def _reopen(ws):
+    txn = ws.reopen(_the_one(ws, lambda status: status.kept))
+    assert txn.rebase() == []
+    return txn.commit()
+
+
+def _with_savepoint(txn):
+    txn.path("a").write_text("new a\n")
+    with suppress(KeyError), txn.savepoint():
+        txn.write_text("a", "taken back\n")
+        txn.delete("d/x")
+        txn.send("you", "taken back")
+        raise KeyError
+    txn.delete("b")
+    txn.memory["step"] = 2
+
+
+def _to_be_undone(ws):
+    with ws.begin("me") as txn:
+        txn.write_text("a", "new a\n")
+        txn.rename("b", "n/m")
+        txn.memory["step"] = 2
+
+
+def _undone_directly():
+    populate(".", {"a": FILES["a"]})
+    os.rename("n/m", "b")
+    os.rmdir("n")
+
+
+def _revised(name, direct, prepare, act):
+    return Scenario(name, None, direct, {"step": 2}, (["first"], ["second"]), prepare, act)
+
+
+REVISED = [
+    _revised(
+        "merged",
+        _edited_directly,
+        lambda ws: _propose(ws, conflicting=True),
+        lambda ws: _accept(ws, merge=True),
+    ),
+    _revised(
+        "accepted",
+        lambda: _edited_directly("three"),
+        lambda ws: _propose(ws, conflicting=False),
+        _accept,
+    ),
+    _revised(
+        "reopened", _edited_directly, lambda ws: _behind_a_person(ws).rollback("timeout"), _reopen
+    ),
+    Scenario(
+        "savepoint",
+        _with_savepoint,
+        lambda: (populate(".", {"a": "new a\n"}), os.unlink("b")),
+        {"step": 2},
+    ),
+    Scenario(
+        "undo",
+        None,
+        _undone_directly,
+        prepare=_to_be_undone,
+        act=lambda ws: ws.undo(ws.history()[0].id),
+    ),
+]
 SCENARIOS = [
     Scenario("mixed", _mixed, _mixed_directly, {"step": 2}, ([], ["second"])),
     Scenario("renames", _renames, lambda: _renames(os)),
@@ -147,3 +252,5 @@ SCENARIOS = [
     Scenario("real_paths", _real_paths, _real_paths_directly),
 ]
 MIXED = SCENARIOS[0]
+# They end in the same commit path, so the quick suite only crashes them, in tests/revise.
+SCENARIOS += REVISED if TORTURE else []
