@@ -1,0 +1,1 @@
+"""The Model Context Protocol server: tools that translate to `Caller` and `Viewer`."""

@@ -1,0 +1,138 @@
+"""Failures in words for a model: what happened, what changed, and which call to make next."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from shadowfs.core.errors import (
+    CommitError,
+    Conflict,
+    ConflictError,
+    ShadowError,
+    TransactionClosed,
+    UnknownTransaction,
+)
+from shadowfs.service.caller import Caller, Refused
+from shadowfs.service.mcp.client import Outdated
+from shadowfs.text import patch
+from shadowfs.text.diff import is_binary
+
+_DIFF_LINES, _DIFF_WIDTH, _DIFF_BYTES = 40, 200, 1 << 20
+_WITH_DIFFS, _LISTED = 5, 50
+_ENDINGS = {
+    "timeout": "timed out",
+    "conflict": "ended in a conflict",
+    "server_restart": "was interrupted by a restart of the server",
+    "error": "ended in an error",
+}
+
+
+def call(tool: str, **arguments: object) -> str:
+    given = (f"{name}={json.dumps(v, ensure_ascii=False)}" for name, v in arguments.items() if v)
+    return f"{tool}({', '.join(given)})"
+
+
+def short_diff(old: bytes | None, new: bytes | None) -> list[str]:
+    if old is None or new is None or max(len(old), len(new)) > _DIFF_BYTES:
+        return []
+    if is_binary(old) or is_binary(new):
+        return ["(binary content)"]
+    change = patch.FileChange(patch.Side("f", 0o100644, old), patch.Side("f", 0o100644, new))
+    _, marker, hunks = patch.render([change]).partition("\n@@")
+    lines = (marker + hunks).split("\n")[1:-1]
+    shown = [
+        line if len(line) <= _DIFF_WIDTH else f"{line[:_DIFF_WIDTH]}..."
+        for line in lines[:_DIFF_LINES]
+    ]
+    return shown + [f"({len(lines) - len(shown)} more lines)"] * (len(lines) > len(shown))
+
+
+def listed(conflicts: Sequence[Conflict]) -> list[str]:
+    """Each conflict, the first few with what the other side changed."""
+    lines = []
+    for number, conflict in enumerate(conflicts[:_LISTED]):
+        lines.append(f"* {str(conflict).removeprefix('fs:')}")
+        if number < _WITH_DIFFS:
+            if diff := short_diff(conflict.base, conflict.theirs):
+                lines += ["Their change:", *diff]
+            elif diff := short_diff(conflict.ours, conflict.theirs):
+                lines += ["From your version (-) to theirs (+):", *diff]
+    return lines + [f"and {len(conflicts) - _LISTED} more"] * (len(conflicts) > _LISTED)
+
+
+def commit_conflict(caller: Caller, txn_id: str, resources: Sequence[str]) -> str:
+    head = "Conflict: nothing was applied, because these changed after the transaction began:"
+    found, kept = [], caller.owned(txn_id).kept
+    with suppress(ShadowError, OSError):  # The names matter more than the details.
+        found = [each for each in caller.conflicts(txn_id) if each.resource in resources]
+    rest = sorted(set(resources) - {each.resource for each in found})[:_LISTED]
+    way_out = (
+        f"Your work is kept. Next call {call('txn_reopen', txn_id=txn_id)}, then txn_rebase with "
+        "the new id to merge their changes in, then txn_commit."
+        if kept
+        else "This id holds no work now. Go on with the reopened one, or call txn_begin."
+    )
+    names = [f"* {each.removeprefix('fs:')}" for each in rest]
+    return "\n".join([head, *listed(found), *names, way_out])
+
+
+def bad_arguments(tool: str, error: ValidationError, names: Sequence[str]) -> str:
+    problems = [
+        f"{str(each['loc'][0])[:80] if each['loc'] else 'arguments'}: "
+        + ("no such argument" if each["type"] == "extra_forbidden" else each["msg"])
+        for each in error.errors()[:10]
+    ]
+    return f"{tool} did nothing. {'; '.join(problems)}. It takes: {', '.join(names)}."
+
+
+def explain(caller: Caller, error: Exception, txn_id: str | None) -> str:
+    if isinstance(error, Outdated):
+        again = call("fs_read", path=error.path, txn_id=error.txn_id)
+        way_out = f"Read it again with {again}, then redo your change on what is there now."
+        return "\n".join([f"Refused: {error}.", *short_diff(error.old, error.new), way_out])
+    if isinstance(error, ConflictError):
+        way_out = (
+            "Nothing was applied. Read it again, and repeat the call."
+            if txn_id is None
+            else f"This transaction's reads no longer agree. Call "
+            f"{call('txn_rollback', txn_id=txn_id)}, then txn_begin, and read again."
+        )
+        return "\n".join(["Conflict: somebody else changed:", *listed(error.conflicts), way_out])
+    if isinstance(error, TransactionClosed) and txn_id is not None:
+        with suppress(ShadowError):
+            return _closed(caller, txn_id)
+    if isinstance(error, CommitError) and txn_id is not None:
+        with suppress(ShadowError):
+            if error.__cause__ is not None and caller.owned(txn_id).kept:
+                return f"The commit failed: {error.__cause__}. {_closed(caller, txn_id)}"
+    if isinstance(error, Refused):
+        return f"{error} The transaction is still open."
+    if isinstance(error, UnknownTransaction):
+        return f"{str(error).partition(';')[0]}. txn_status() lists yours; txn_begin starts one."
+    if isinstance(error, OSError) and error.strerror and error.filename is not None:
+        hint = {
+            FileNotFoundError: " fs_list shows what is there.",
+            IsADirectoryError: " fs_list shows what it holds.",
+        }.get(type(error), "")
+        return f"{error.filename or '.'}: {error.strerror}.{hint}"
+    if isinstance(error, KeyError):
+        return f"There is no memory key {error}. memory_get without a key lists them."
+    return str(error)
+
+
+def _closed(caller: Caller, txn_id: str) -> str:
+    status = caller.owned(txn_id)
+    name = f"Transaction {status.id}"
+    if status.state == "committed":
+        return f"{name} is already committed. Call txn_begin for more work."
+    if status.state == "proposed":
+        return f"{name} is frozen until a person reviews it. Call txn_begin for more work."
+    ended = f"{name} {_ENDINGS.get(status.reason or '', 'was rolled back')}; nothing was applied."
+    if not status.kept:
+        return f"{ended} It holds no work to reopen. Call txn_begin to start again."
+    again = call("txn_reopen", txn_id=status.id, timeout_seconds=600)
+    return f"{ended} Its work is kept: call {again}, and repeat this call with the new id."

@@ -1,0 +1,74 @@
+"""The streamable HTTP transport, behind a bearer token, an origin check and a body limit."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import anyio.to_thread
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from shadowfs.service.access import Principal
+from shadowfs.service.gateway import Gateway
+from shadowfs.service.mcp import server
+from shadowfs.service.mcp.seen import Seen
+
+PATH = "/mcp"
+MAX_BODY_BYTES = 96 << 20  # The largest file that can be read fits, in base64.
+_SESSIONS = 256  # Remembered for each agent.
+_IDLE_SECONDS = 24 * 3600  # A session's end also ends what is remembered for it.
+_PRINCIPAL = "shadowfs.principal"
+_LOCAL_ORIGINS = [
+    f"{scheme}://{host}{port}"
+    for scheme in ("http", "https")
+    for host in ("localhost", "127.0.0.1", "[::1]")
+    for port in ("", ":*")
+]
+
+
+def make_app(gateway: Gateway, origins: Sequence[str] = ()) -> ASGIApp:
+    clients: dict[str, dict[str | None, Seen]] = defaultdict(dict)
+
+    def identify(context: server.Context) -> tuple[Principal, Seen]:
+        """A client is a session or, where the protocol's revision has none, a token."""
+        assert context.request is not None
+        principal: Principal = context.request.scope[_PRINCIPAL]
+        sessions, key = clients[principal.agent_id], context.request.headers.get("mcp-session-id")
+        sessions[key] = sessions.pop(key) if key in sessions else Seen()  # Newest last.
+        if len(sessions) > _SESSIONS:
+            del sessions[next(iter(sessions))]
+        return principal, sessions[key]
+
+    inner = server.build(gateway, identify).streamable_http_app(
+        streamable_http_path=PATH,
+        json_response=True,
+        max_request_body_size=MAX_BODY_BYTES,
+        session_idle_timeout=_IDLE_SECONDS,
+        # Any host name may lead here, as through a proxy. A page that rebinds one has no token.
+        transport_security=TransportSecuritySettings(
+            validate_host=False,
+            allowed_origins=[*_LOCAL_ORIGINS, *(origin.rstrip("/") for origin in origins)],
+        ),
+    )
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+            principal = None
+            if scheme.lower() == "bearer":
+                principal = await anyio.to_thread.run_sync(gateway.authenticate, token.strip())
+            if principal is None:
+                detail = "send the header `Authorization: Bearer TOKEN`, with a valid token"
+                refusal = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+                return await refusal(scope, receive, send)
+            # With a user, the SDK lets only the agent that opened a session use it.
+            user = AuthenticatedUser(AccessToken(token="", client_id=principal.agent_id, scopes=[]))
+            scope = {**scope, "user": user, _PRINCIPAL: principal}
+        await inner(scope, receive, send)
+
+    return app

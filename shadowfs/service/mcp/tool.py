@@ -1,0 +1,103 @@
+"""What a tool is. Its docstring and fields are what the model reads, and `run` may block."""
+
+from __future__ import annotations
+
+import inspect
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from mcp import types
+from pydantic import BaseModel, ConfigDict, Field
+
+from shadowfs.service.coordinator import Reply
+from shadowfs.service.mcp import advice, paging
+from shadowfs.service.mcp.client import Client
+
+TxnId = Annotated[str, Field(description="The id that txn_begin or txn_reopen gave.")]
+Within = Annotated[
+    str | None, Field(description="Look inside this transaction, with its staged work.")
+]
+Offset = Annotated[int, Field(ge=0, description="How many to skip.")]
+Limit = Annotated[int, Field(ge=1, description="The most to return.")]
+
+
+class Answer(NamedTuple):
+    """Data, with text that a model reads more easily than its JSON."""
+
+    data: Reply
+    texts: list[str]
+
+
+class Tool(BaseModel):
+    # A misspelt txn_id must be an error, or the write would go straight to the real file.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    tool: ClassVar[str]
+    read_only: ClassVar[bool] = False
+    destructive: ClassVar[bool] = False
+    idempotent: ClassVar[bool] = False
+
+    @abstractmethod
+    def run(self, client: Client) -> Reply | Answer: ...
+
+    @classmethod
+    def listing(cls) -> types.Tool:
+        schema = cls.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        del schema["description"]
+        return types.Tool(
+            name=cls.tool,
+            description=" ".join(inspect.cleandoc(cls.__doc__ or "").split()),
+            input_schema=schema,
+            annotations=types.ToolAnnotations(
+                read_only_hint=cls.read_only,
+                destructive_hint=cls.destructive,
+                idempotent_hint=cls.read_only or cls.idempotent,
+                open_world_hint=False,
+            ),
+        )
+
+
+class Operation(Tool):
+    """A tool that stages the operation of its own name."""
+
+    txn_id: str | None = Field(
+        None, description="Stage it in this transaction. Without one, it is applied at once."
+    )
+
+    def params(self) -> dict[str, Any]:
+        return {name: value for name, value in self if name != "txn_id"}
+
+    def run(self, client: Client) -> Reply:
+        if self.txn_id is not None:
+            reply = client.stage(self.txn_id, self.tool, self.params())
+            left = client.owned(reply["txn_id"]).expires_in_seconds
+            return {**reply, "expires_in_seconds": left and round(left, 1)}
+        reply = client.alone(self.tool, self.params())
+        return outcome({key: value for key, value in reply.items() if key != "staged"})
+
+
+class Paged(Tool):
+    """A tool that gives text, one page at a time."""
+
+    offset: int = Field(0, ge=0, description="How many lines to skip.")
+    limit: int = Field(2000, ge=1, description="The most lines to return.")
+    column: int = Field(0, ge=0, description="Characters to skip, to go on inside a long line.")
+
+    def page(self, text: str, name: str, if_empty: str, **more: Any) -> Answer:
+        page = paging.of_text(text, self.offset, self.limit, self.column)
+        data = {**more, name: page.text, "total_lines": page.total_lines, "next": page.following}
+        if page.following is None:
+            return Answer(data, [page.text or if_empty])
+        same = self.model_dump(exclude_defaults=True, exclude={"offset", "column"})
+        go_on = advice.call(self.tool, **same, **page.following)
+        return Answer(data, [page.text, f"[Part of {page.total_lines} lines. Next: {go_on}]"])
+
+
+def outcome(reply: Reply) -> Reply:
+    """A commit's reply, which must not let a model take a proposal for finished work."""
+    if reply.get("status") != "proposed":
+        return {**reply, "status": "committed"}
+    note = "Not applied yet: a person must approve it. txn_status shows their decision."
+    return {**reply, "note": note}

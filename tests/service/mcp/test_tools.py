@@ -1,0 +1,117 @@
+"""The listing, pages and bad input."""
+
+import base64
+import os
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from shadowfs.service.mcp import paging
+from tests.support import contents, populate
+
+
+def test_every_tool_has_hints_and_is_documented(agent):
+    tools = agent.portal.call(agent.client.list_tools).tools
+    hinted = {tool.name: tool.annotations for tool in tools}
+    assert {name for name, hints in hinted.items() if hints.read_only_hint} == {
+        *("txn_status", "txn_diff", "fs_read", "fs_list", "memory_get")
+    }
+    assert {name for name, hints in hinted.items() if hints.destructive_hint} == {
+        *("txn_commit", "txn_rollback", "txn_resolve", "memory_set", "memory_delete"),
+        *("fs_write", "fs_edit", "fs_delete", "fs_rename"),
+    }
+    page = (Path(__file__).parents[3] / "docs/mcp.md").read_text()
+    assert set(re.findall(r"^\| `([a-z]+_[a-z]+)`", page, re.MULTILINE)) == set(hinted)
+    for tool in tools:
+        assert "txn_id" in tool.input_schema["properties"] or tool.name == "txn_begin"
+
+
+def test_pages_join_into_the_text(monkeypatch):
+    monkeypatch.setattr(paging, "PAGE_CHARACTERS", 7)
+    chance = random.Random(1)
+    for _ in range(2000):
+        text = "".join(chance.choices("ab\r\né", [9, 9, 1, 3, 1], k=chance.randrange(40)))
+        limit, pages, following = chance.randint(1, 4), [], {"offset": 0}
+        while following is not None:
+            page, _, following = paging.of_text(text, limit=limit, **following)
+            assert len(page) <= 7 and page.count("\n") <= limit and (page or not text)
+            pages.append(page)
+        assert "".join(pages) == text
+
+
+def pages(agent, tool, **arguments):
+    following = {}
+    while following is not None:
+        yield (page := agent.ok(tool, **arguments, **following))
+        following = page["next"]
+
+
+def test_long_reads_diffs_and_listings_are_paged(agent, here, at):
+    text = "short\n" * 2500 + "é" * 70_000 + "\nend"
+    txn = agent.begin()
+    agent.ok("fs_write", path=at("long"), content=text, txn_id=txn)
+    parts = [page["content"] for page in pages(agent, "fs_read", path=at("long"), txn_id=txn)]
+    assert "".join(parts) == text and max(map(len, parts)) == paging.PAGE_CHARACTERS
+    hint = agent.call("fs_read", path=at("long"), txn_id=txn).content[1].text
+    assert f'fs_read(path="{at("long")}", txn_id="{txn}", offset=2000)' in hint
+    diff = [page["diff"] for page in pages(agent, "txn_diff", txn_id=txn)]
+    assert len(diff) > 1 and "".join(diff).count("+short\n") == 2500
+    agent.ok("txn_rollback", txn_id=txn)
+
+    populate(here, dict.fromkeys(names := [f"{number:03}" for number in range(250)], ""))
+    listed = [page["entries"] for page in pages(agent, "fs_list", path=here.name)]
+    assert [[entry["name"] for entry in page] for page in listed] == [names[:200], names[200:]]
+
+
+def test_bytes_that_are_not_text(agent, here, at):
+    populate(here, {"blob": bytes(range(256)), os.fsdecode(b"caf\xe9"): "", "latin": b"\xe9 a\n"})
+    assert 'encoding="base64"' in agent.error("fs_read", path=at("blob"))
+    encoded = agent.read(at("blob"), encoding="base64")
+    assert base64.b64decode(encoded) == bytes(range(256))
+    agent.ok("fs_write", path=at("copy"), content=encoded, encoding="base64")
+    assert (here / "copy").read_bytes() == bytes(range(256))
+    assert agent.ok("fs_list", path=here.name)["entries"][1]["name"] == "caf\ufffd"
+    txn = agent.ok("fs_edit", path=at("latin"), old_string="a", new_string="b")["txn_id"]
+    assert "+\ufffd b" in agent.ok("txn_diff", txn_id=txn)["diff"]
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else []
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "expected"),
+    [
+        ("fs_wrote", {}, "The tools: txn_begin"),
+        ("fs_write", {"path": "a"}, "content: Field required"),
+        ("fs_write", {"path": "a", "content": "x", "txn": "1"}, "txn: no such argument"),
+        ("fs_write", {"path": "a", "content": "x", "txn_id": ""}, "txn_begin"),
+        ("fs_write", {"path": "a", "content": "x", "txn_id": "0" * 16}, "txn_begin"),
+        ("fs_write", {"path": "a", "content": "!", "encoding": "base64"}, "not valid base64"),
+        ("fs_write", {"path": "../../outside", "content": "x"}, "outside"),
+        ("fs_write", {"path": "../.shadowfs/x", "content": "x"}, ".shadowfs"),
+        ("fs_write", {"path": "a\0", "content": "x"}, "NUL"),
+        ("fs_write", {"path": "n" * 300, "content": "x"}, "over 255 bytes"),
+        ("fs_write", {"path": ".git/hooks/pre-commit", "content": "x"}, "--allow-git-hooks"),
+        ("fs_write", {"path": ".git/config", "content": "x"}, "--allow-git-hooks"),
+        ("fs_edit", {"path": "a", "old_string": "a", "new_string": ""}, "2 times"),
+        ("fs_delete", {"path": "."}, "recursive"),
+        ("fs_read", {"path": "."}, "fs_list"),
+        ("fs_read", {"path": "a", "offset": -1}, "offset"),
+        ("fs_read", {"path": "a", "offset": 10**30}, "past the end"),
+        ("fs_read", {"path": "a", "column": 9}, "past the end"),
+        ("fs_list", {"path": "a"}, "Not a directory"),
+        ("txn_begin", {"timeout_seconds": 1e300}, "seconds"),
+        ("txn_begin", {"isolation": "none"}, "serializable"),
+        ("txn_commit", {"txn_id": 7}, "string"),
+        ("memory_set", {"key": "k", "content": nested(120)}, "nested"),
+        ("memory_delete", {"key": "never"}, "no memory key"),
+    ],
+)
+def test_bad_input_is_a_clear_tool_error(stdio_agent, here, at, tool, arguments, expected):
+    populate(here, {"a": "aa"})
+    arguments = {key: at(value) if key == "path" else value for key, value in arguments.items()}
+    assert expected in stdio_agent.error(tool, **arguments)
+    assert contents(here) == {"a": "aa"}
