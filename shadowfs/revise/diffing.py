@@ -77,7 +77,7 @@ def of_commit(store: Store, record: Record) -> Diff:
         data = pack.get(f"{folder}/{pack.AFTER}", step.copy, step.new)
         return versions.find(store, step.path, step.new) if data is None else data
 
-    return _build(recovery.steps_of(record), old, new)
+    return _build(recovery.meant(record, recovery.steps_of(record)), old, new)
 
 
 def _build(steps: Sequence[Step], old: Fetch, new: Fetch) -> Diff:

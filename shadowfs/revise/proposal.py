@@ -9,6 +9,7 @@ from contextlib import suppress
 from shadowfs.core import lifecycle, osfs, recovery
 from shadowfs.core.session import Session
 from shadowfs.core.shadow import TREE
+from shadowfs.run.incidental import drop_caches
 
 
 def fold_exposed(session: Session) -> None:
@@ -34,7 +35,9 @@ def propose(session: Session, message: str | None) -> None:
 
     def freeze() -> None:
         session.require_unfrozen()
+        session.require_idle()
         shadow.close_handles()
+        drop_caches(session.view)
         fold_exposed(session)
         shadow.spill_bases()
         shadow.note(proposed=True, deadline=None, message=message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 
 from shadowfs.core import lifecycle, osfs, pack, recovery
 from shadowfs.core.conflicts import Check, Recent
@@ -39,14 +38,16 @@ def move_work(kept: Shadow, session: Session) -> None:
     def take_over() -> None:
         if not kept.is_there:
             raise _none_kept(kept.id)
-        if recovery.held_for(kept.folder):
-            osfs.unlink(kept.locate(LOG))
-        else:
-            try:
+        try:
+            if held := recovery.held_for(kept.folder):
+                osfs.unlink(kept.locate(LOG))
+            else:
                 lifecycle.discard(store, kept.folder)
-            except OSError:
-                if kept.is_there:  # Otherwise ours is the only copy now, and must not be dropped.
-                    raise
+            if store.durable:  # Or a power cut could offer the same work again.
+                osfs.flush([kept.folder if held else os.path.dirname(kept.folder)])
+        except OSError:
+            if kept.is_there:  # Otherwise ours is the only copy now, and must not be dropped.
+                raise
 
     def copy() -> None:
         try:
@@ -70,9 +71,7 @@ def _copy_work(kept: Shadow, session: Session) -> None:
     shadow = session.shadow
 
     def bring(name: str) -> str:
-        osfs.duplicate(kept.locate(name), copy := shadow.locate(blob := shadow.new_name()))
-        if kept.info["stamp"] <= os.lstat(copy).st_mtime_ns <= (now := time.time_ns()):
-            osfs.utime(copy, now)  # Or it would pass for a date that was set on purpose.
+        osfs.duplicate(kept.locate(name), shadow.locate(blob := shadow.new_name()))
         return blob
 
     staged = (view := View(session.store, kept)).staged()
@@ -93,5 +92,11 @@ def _copy_work(kept: Shadow, session: Session) -> None:
         oldest=min(kept.info["oldest"], shadow.info["oldest"]),
         message=kept.info.get("message"),
         warnings=kept.info.get("warnings", []),
+        dated_from=kept.info.get("dated_from", kept.info["stamp"]),
+        **({"ran": kept.info["ran"]} if "ran" in kept.info else {}),
     )
     shadow.save(kept.ops)
+    if kept.info.get("runs"):
+        from shadowfs.run.running import stage_leftovers
+
+        stage_leftovers(kept, session)

@@ -101,7 +101,12 @@ class _Point:
 
     def _restore_exposed(self) -> None:
         exposure = self._view.exposure
-        for path, node in reversed(list(exposure.walk())):
+        found = []
+        for path, node in exposure.walk():
+            if node.kind == DIR and node.mode & 0o500 != 0o500:  # The walk goes into it next.
+                osfs.chmod(exposure.locate(path), node.mode | 0o500)
+            found.append((path, node))
+        for path, node in reversed(found):
             if path not in self._exposed or self._exposed[path].kind != node.kind:
                 exposure.place(path, REMOVED, None, share=False)
         for path, node in sorted(self._exposed.items()):

@@ -19,6 +19,23 @@ def stage(session: Session, position: int, record: Record) -> None:
     session.stage(_Undo(session, position, record).stage)
 
 
+def _copy_out(before: str, blob: str, path: str) -> None:
+    """Copy a before-image, which has the mode that the file had, however strict."""
+    if os.access(before, os.R_OK, effective_ids=True):
+        osfs.copy(before, blob)
+        return
+    if (info := os.lstat(before)).st_uid != os.geteuid():
+        raise ShadowError(
+            f"this user may not read what {path} held, so nothing was undone. That version is "
+            f"{before}."
+        )
+    osfs.chmod(before, (mode := fingerprint.mode_of(info)) | 0o400)
+    try:
+        osfs.copy(before, blob)
+    finally:
+        osfs.chmod(before, mode)
+
+
 class _Undo:
     def __init__(self, session: Session, position: int, record: Record) -> None:
         self._shadow = session.shadow
@@ -27,7 +44,8 @@ class _Undo:
         self._id = record["id"]
         self._folder = session.store.layout.folder("history", self._id)
         self._position = position
-        self._steps = recovery.steps_of(record)
+        self._steps = recovery.meant(record, recovery.steps_of(record))
+        self._indexes = record.get("indexes")
         self._moved_to = {step.source: step.path for step in self._steps if step.moves}
         self._warnings: list[str] = []
 
@@ -44,6 +62,8 @@ class _Undo:
                 self._shadow.set("bases", step.path, self._base(step, node))
                 self._shadow.set("nodes", step.path, node)
         self._shadow.note(oldest=self._position, warnings=list(dict.fromkeys(self._warnings[::-1])))
+        if self._indexes:  # Git has refreshed them since, which is no conflict.
+            self._shadow.note(ran={path: [new, None] for path, new in self._indexes.items()})
 
     def _pruned(self) -> ShadowError:
         return ShadowError(
@@ -77,7 +97,7 @@ class _Undo:
             return None
         before, blob = f"{self._folder}/{step.before}", self._shadow.new_name()
         try:
-            osfs.copy(before, self._shadow.locate(blob))
+            _copy_out(before, self._shadow.locate(blob), path)
         except FileNotFoundError:
             raise self._pruned() from None
         if not old.same_content(fingerprint.of(self._shadow.locate(blob)).state):

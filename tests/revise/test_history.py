@@ -6,7 +6,7 @@ import pytest
 
 import shadowfs
 from shadowfs.testing import Faults
-from tests.support import contents, populate, snapshot
+from tests.support import contents, populate, snapshot, unprivileged
 
 
 def commit(ws, files, agent="me", message=None):
@@ -109,6 +109,20 @@ def test_undo_gives_a_deleted_file_its_owner_and_attributes_back(root, ws):
     os.chown(root / "f", owner := 1234 if os.geteuid() == 0 else os.geteuid(), -1)
     ws.undo(commit(ws, {"f": None}))
     assert (snapshot(root)["f"], os.stat(root / "f").st_uid) == (("file", 0o640, b"secret"), owner)
+
+
+def test_an_ordinary_user_gets_back_a_file_that_nobody_may_read(public_root):
+    populate(public_root, {"f": "secret"})
+    os.chmod(path := public_root / "f", 0)
+
+    def delete_and_undo():
+        with shadowfs.Workspace(public_root, watch=False) as ws:
+            ws.undo(commit(ws, {"f": None}))
+
+    unprivileged(public_root, delete_and_undo)
+    assert path.stat().st_mode & 0o777 == 0
+    path.chmod(0o600)
+    assert path.read_text() == "secret"
 
 
 def test_undo_after_prune_is_refused_and_deletes_nothing(root, ws):

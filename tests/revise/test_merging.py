@@ -21,6 +21,12 @@ def changed(*words, text=BASE):
 
 
 @pytest.fixture
+def ws(root):
+    with shadowfs.Workspace(root, watch=False) as workspace:
+        yield workspace
+
+
+@pytest.fixture
 def file(root):
     populate(root, {"f": BASE})
     return root / "f"
@@ -192,6 +198,27 @@ def test_processes_that_merge_at_once_all_land(root):
     assert contents(root) == {"f": "".join(f"done {n}.\n" for n in range(12))}
 
 
+def test_a_save_at_any_call_of_a_merging_commit_lands_too(file, root):
+    def save():
+        with file.open("r+") as editor:
+            editor.write("one\ntwo\nTHREE")
+
+    with shadowfs.Workspace(root, watch=False, durable=False) as ws:
+        for at in range(200):
+            file.write_text(BASE)
+            (txn := ws.begin()).edit("f", "four", "FOUR")
+            file.write_text(changed("five"))
+            try:
+                with (faults := Faults()).before(at, save):
+                    txn.commit(merge=True)
+            except shadowfs.ConflictError:
+                ws.reopen(txn.id).commit(merge=True)
+            if not faults.fired:
+                break
+            assert file.read_text() == changed("three", "four", "five")
+    assert 10 < at < 199
+
+
 def test_resolving_settles_one_conflict_and_a_later_change_is_a_new_one(file, ws):
     txn = ws.begin()
     txn.edit("f", "one", "1")
@@ -330,14 +357,14 @@ def test_an_error_at_any_call_of_reopen_loses_no_work(root):
 
 
 def test_a_deletion_seen_by_another_watcher_is_still_a_conflict_after_reopening(file, root, ws):
-    ws.begin().rollback()  # Its watcher is ready.
-    with shadowfs.Workspace(root, watch=False) as blind:
-        txn = blind.begin()
+    with shadowfs.Workspace(root) as watching:
+        watching.begin().rollback()  # Its watcher is ready.
+        txn = ws.begin()
         file.unlink()
-        ws.events()
+        watching.events()
         txn.write_text("f", "back")
         conflicted(txn)
-        assert [each.reason for each in conflicted(blind.reopen(txn.id))] == ["deleted"]
+        assert [each.reason for each in conflicted(ws.reopen(txn.id))] == ["deleted"]
 
 
 def test_only_kept_work_can_be_reopened(ws):
@@ -365,7 +392,8 @@ def test_an_ordinary_user_revises_read_only_files_and_directories(public_root):
             copy = txn.path("d")
             with pytest.raises(KeyError), txn.savepoint():
                 (copy / "x").write_text("spoilt")
-                (copy / "x").chmod(0o400)
+                (copy / "x").chmod(0)
+                copy.chmod(0)
                 raise KeyError
             populate(public_root, {"f": changed("five")})
             theirs = snapshot(public_root)

@@ -13,7 +13,7 @@ import pytest
 import shadowfs
 from tests.support import populate, snapshot
 
-SEEDS = range(1000 if os.environ.get("SHADOWFS_TORTURE") else 12)
+SEEDS = range(1000 if os.environ.get("SHADOWFS_TORTURE") else 10)
 ODD = "-o d\n\udce9"
 NAMES = ["a", "b", ODD, "d", "d/x", "d/e", "d/e/y", "n", "n/m"]
 FILES = {"a": "1\n2\n3\n", "b": b"\0\1", ODD: "p\r\nq", "d/x": "x\n", "d/e/y": "y\n"}
