@@ -23,6 +23,9 @@ from shadowfs_memstore import Memory, Space
 
 if TYPE_CHECKING:
     from pathlib import Path
+    from subprocess import CompletedProcess
+
+    from shadowfs.run.running import Command
 
 T = TypeVar("T")
 
@@ -90,22 +93,35 @@ class Transaction:
             values.name(message, "the message")
         session = self._session
 
-        def merge_all() -> bool:
+        def settle() -> bool:
             from shadowfs.revise import merging
 
             # A proposal lands as it was shown, unless its reviewer asks for a merge.
             wanted = merge or (
                 session.shadow.options.merge and not session.shadow.info.get("proposed")
             )
-            return wanted and merging.merge_all(session)
+            gave_way = self._give_way()
+            return (wanted and merging.merge_all(session)) or gave_way
 
         try:
-            may_merge = merge or session.shadow.options.merge
-            return self._end(lambda: session.commit(message, merge_all if may_merge else None))
+            may_settle = merge or session.shadow.options.merge or "ran" in session.shadow.info
+            receipt = self._end(lambda: session.commit(message, settle if may_settle else None))
         finally:
             # After a timeout nothing was ended here, so a `with` block must still raise.
             ending = self._session.shadow.outcome
             self._ended_here = ending is not None and ending.get("reason") != "timeout"
+        if receipt.changes and session.shadow.info.get("ran"):
+            from shadowfs.run import gitindex
+
+            gitindex.refresh(session.store.tree, session.shadow.info["ran"])
+        return receipt
+
+    def _give_way(self) -> bool:
+        if "ran" not in self._session.shadow.info:
+            return False
+        from shadowfs.run.incidental import give_way
+
+        return give_way(self._session)
 
     def rollback(self, reason: str = "explicit") -> None:
         """Drop the staged work. For any reason but explicit or error, the work is kept."""
@@ -133,6 +149,7 @@ class Transaction:
 
     def conflicts(self) -> list[Conflict]:
         """The conflicts that a commit would meet now."""
+        self._session.look(self._give_way)
         return self._session.conflicts()
 
     def diff(self) -> str:
@@ -153,6 +170,7 @@ class Transaction:
         """Merge what has changed meanwhile into the staged view. Gives the conflicts left."""
         from shadowfs.revise import merging
 
+        self._session.look(self._give_way)
         self._session.stage(lambda: merging.merge_what_merges(self._session))
         return self.conflicts()
 
@@ -272,6 +290,18 @@ class Transaction:
         from pathlib import Path
 
         return Path(self._session.stage(lambda: Exposer(self._files).expose(path)))
+
+    def run(
+        self, argv: Command, *, backend: str = "auto", **subprocess_args: Any
+    ) -> CompletedProcess[Any]:
+        """Like `subprocess.run`, but the program sees this view, and what it writes is staged.
+
+        `backend` is "overlay" or "copy". The result's `backend` says which was used, and its
+        `notes` say why, if that was not the overlay. This is not a sandbox.
+        """
+        from shadowfs.run.running import run
+
+        return run(self._session, argv, backend, subprocess_args)
 
     # Memory and messages
 

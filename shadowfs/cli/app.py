@@ -51,6 +51,7 @@ class Call:
         self.json = as_json
         self.txn_id = txn_id or None
         self.stack = stack
+        self.watch = False  # A one-shot command has no use for a watcher.
 
     @cached_property
     def root(self) -> str:
@@ -66,7 +67,7 @@ class Call:
     def workspace(self) -> Workspace:
         from shadowfs.workspace import Workspace
 
-        return self.stack.enter_context(Workspace(self.root, watch=False))
+        return self.stack.enter_context(Workspace(self.root, watch=self.watch))
 
     def id(self, argument: str | None = None) -> str:
         if not (txn_id := argument or self.txn_id):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shadowfs.cli import output
+from shadowfs.cli import output, run
 from shadowfs.cli.app import Call, command
-from shadowfs.core.errors import TransactionClosed
+from shadowfs.core.errors import ShadowError, TransactionClosed
 
 if TYPE_CHECKING:
     from shadowfs.core.status import Status
@@ -59,13 +59,20 @@ def begin(call: Call, name: str | None, agent: str, timeout: float, **options: A
 @which
 @click.option("-m", "--message", help="A note for the history.")
 @click.option("--merge", is_flag=True, help="Let changes to different lines both land.")
-def commit(call: Call, which: str | None, message: str | None, merge: bool) -> None:
+@run.check_option
+def commit(
+    call: Call, which: str | None, message: str | None, merge: bool, check: str | None
+) -> None:
     """Apply all that is staged, or nothing.
 
     \b
       shadowfs commit -m 'Rename the parser'
     """
-    receipt = call.transaction(which).commit(message=message, merge=merge)
+    txn = call.transaction(which)
+    merges = merge or txn._session.shadow.options.merge
+    if check and not run.passes(call, txn, check, merges):
+        raise ShadowError(f"the check failed, so nothing was applied; {txn.id} is still open")
+    receipt = txn.commit(message=message, merge=merge and not check)
     output.warn(receipt.warnings)
     call.show({"ok": True, **vars(receipt)}, output.receipt(receipt))
 

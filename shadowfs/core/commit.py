@@ -41,6 +41,7 @@ from shadowfs.core.view import View
 
 # From a post's address, the journal position and the post's number, to the paths it goes to.
 Router = Callable[[str, int, int], Iterable[str]]
+_DATE_STEP = 100  # Nanoseconds.
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Receipt:
 def receipt_of(record: Record, steps: list[Step], held: Iterable[str] = ()) -> Receipt:
     return Receipt(
         record["id"],
-        plan.describe(steps),
+        plan.describe(recovery.meant(record, steps)),
         [*record["warnings"], *held],
         record["agent"],
         record["message"],
@@ -176,15 +177,22 @@ class Commit:
         self._flush(sorted(unflushed))
 
     def _freshen(self) -> None:
-        """Date the new files from now, so that `make` sees them as newer than any earlier build."""
-        now, stamp = time.time_ns(), self._shadow.info["stamp"]
+        """Date the new files from now, so that `make` sees them as newer than any earlier build.
+
+        Among themselves they keep their order. A date from before the transaction, or from the
+        future, was set on purpose and stays.
+        """
+        now, info = time.time_ns(), self._shadow.info
+        stamp: int = info.get("dated_from", info["stamp"])  # Reopened work is older.
+        ours = sorted({each for each in self._seal.mtimes.values() if stamp <= each <= now})
+        dates = {each: now - rank * _DATE_STEP for rank, each in enumerate(reversed(ours))}
         for step in self._steps:
             mtime = self._seal.mtimes.get(step.path)
             if mtime is None or step.source is None or step.label is not None:
                 continue
             source = self._shadow.locate(step.source)
-            if stamp <= mtime <= now:  # Any other date was set on purpose.
-                osfs.utime(source, now)
+            if mtime in dates:
+                osfs.utime(source, dates[mtime])
             origin = self._staged[step.path].origin
             if origin in self._seen and self._seen[origin] != self._shadow.bases[origin].seen:
                 # Same bytes, but its owner or attributes may have changed since they were copied.
@@ -227,6 +235,9 @@ class Commit:
         load += sum(step.copy[1] for step in self._steps if step.copy)
         record = statuses.ending(self._shadow.info, "commit", self._shadow.ops, load=load)
         record.update(message=self._message, warnings=self._warnings, steps=self._steps)
+        if (indexes := self._shadow.info.get("ran")) is not None:
+            record["incidental"] = [path for path, node in self._staged.items() if node.incidental]
+            record["indexes"] = {path: new for path, (_, new) in indexes.items() if new}
         return record
 
     def _journal(self, record: Record, made: list[str]) -> None:

@@ -21,25 +21,29 @@ def blob_of(path: str) -> str:
     return f"{TREE}/{path}" if path else TREE
 
 
+def inward(root: str, private: str, path: str, target: str) -> str:
+    """The target that makes a link in a private copy of the root mean what the real one does.
+
+    One into the workspace must lead to the private copy, and one out of it must not lead into
+    `.shadowfs`.
+    """
+    absolute = target
+    if not target.startswith("/"):
+        relative = os.path.normpath(paths.join(paths.parent(path), target))
+        if relative.partition("/")[0] != "..":
+            return target
+        absolute = os.path.normpath(f"{root}/{relative}")
+    rest = paths.below(root, absolute)
+    return absolute if rest is None else private + rest
+
+
 class Exposure:
     def __init__(self, shadow: Shadow, root: str) -> None:
         self._shadow = shadow
         self._root = root
 
     def _inward(self, path: str, target: str) -> str:
-        """The target that makes a private copy of a link mean what the real one does.
-
-        One into the workspace must lead to the private copy, and one out of it must not lead into
-        `.shadowfs`.
-        """
-        absolute = target
-        if not target.startswith("/"):
-            relative = os.path.normpath(paths.join(paths.parent(path), target))
-            if relative.partition("/")[0] != "..":
-                return target
-            absolute = os.path.normpath(f"{self._root}/{relative}")
-        rest = paths.below(self._root, absolute)
-        return absolute if rest is None else self.locate("") + rest
+        return inward(self._root, self.locate(""), path, target)
 
     def _outward(self, path: str, target: str, before: str | None) -> str:
         # The shadow directory moves when its transaction closes, so only its end is compared.

@@ -129,7 +129,8 @@ class Keeper:
         while True:
             with self._mutex:
                 now = time.time()
-                due = [shadow.info["deadline"] for shadow in self.shadows()]
+                idle = (shadow for shadow in self.shadows() if not shadow.info.get("runs"))
+                due = [shadow.info["deadline"] for shadow in idle]
                 times = [reap_at, *filter(None, due)]
                 times += [now + _POLL_SECONDS] if self._subscribers else []
                 self._wakes_at = max(min(times), now + 0.01)
@@ -156,7 +157,7 @@ class Keeper:
         if not os.path.isdir(store.layout.state):
             return  # Only a call that the user makes may bring .shadowfs back.
         if reaping:
-            self._quietly(lambda: lifecycle.reap(store))
+            self._quietly(lambda: lifecycle.reap(store, wait=0))
             if store.sweep_due:
                 self._quietly(lambda: retention.sweep(store))
         self._quietly(self.deliver)

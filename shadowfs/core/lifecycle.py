@@ -96,6 +96,9 @@ def _overdue(folder: str, info: Record) -> str | None:
     unowned = info["options"]["detached"] or info.get("proposed")
     if not (unowned or folder in _owned or lock.is_locked(folder)):
         return "server_restart"
+    if runs := info.get("runs"):
+        # No timeout ends a running command. What a killed one wrote so far must not be committed.
+        return None if all(lock.is_locked(f"{folder}/{run}") for run in runs) else "server_restart"
     deadline = info["deadline"]
     return "timeout" if deadline is not None and time.time() >= deadline else None
 
@@ -242,11 +245,11 @@ def discard(store: Store, folder: str) -> None:
     osfs.remove_tree(hidden)
 
 
-def reap(store: Store, only: str | None = None) -> None:
+def reap(store: Store, only: str | None = None, wait: float | None = None) -> None:
     """Roll back the transactions that have timed out or lost their process."""
     layout = store.layout
     if store.settled() is None:
-        store.locked(lambda: None)
+        store.locked(lambda: None, wait)
     for txn_id in [only] if only else layout.ids("open"):
         folder = layout.folder("open", txn_id)
         if (info := peek(folder)) is None:

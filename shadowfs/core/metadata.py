@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from shadowfs.core import native, osfs
 
+OVERLAY = "user.overlay."  # An overlay's own notes on the files of its upper directory.
 _ACCESS_ACL = "system.posix_acl_access"
 _DEFAULT_ACL = "system.posix_acl_default"
 # These vouch for the old bytes, so writing a file in place drops them as well.
@@ -61,7 +62,7 @@ def carry(source: str, path: str, current: os.stat_result) -> list[str]:
             kept_group = _allowed_chown(path, -1, info.st_gid)
             lost.append("owner" if kept_group else "owner and group")
     for name in native.listxattr(source):
-        if name in _BOUND_TO_CONTENT:
+        if name in _BOUND_TO_CONTENT or name.startswith(OVERLAY):
             continue
         try:
             osfs.setxattr(path, name, native.getxattr(source, name))

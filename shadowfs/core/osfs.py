@@ -26,6 +26,7 @@ MUTATING = (
     "rmdir",
     "link",
     "symlink",
+    "whiteout",
     "unlink",
     "replace",
     "chmod",
@@ -96,6 +97,11 @@ def link(source: str, path: str, at: int | None = None) -> None:
 
 def symlink(target: str, path: str) -> None:
     os.symlink(target, path)
+
+
+def whiteout(path: str) -> None:
+    """What hides a name in an overlay. It is the one device that anybody may make."""
+    os.mknod(path, stat.S_IFCHR, 0)
 
 
 def unlink(path: str, at: int | None = None) -> None:

@@ -51,6 +51,12 @@ def steps_of(entry: Record) -> list[Step]:
     return [plan.step_from(fields) for fields in entry["steps"]]
 
 
+def meant(entry: Record, steps: list[Step]) -> list[Step]:
+    """A commit's steps without the incidental ones."""
+    incidental = set(entry.get("incidental", ()))
+    return [step for step in steps if step.path not in incidental] if incidental else steps
+
+
 def recover(layout: Layout, journal: Journal, tree: Tree) -> list[str]:
     """Settle the journal's last record, under the commit lock. Returns what was done, in words."""
     tail = journal.tail()

@@ -21,6 +21,8 @@ class Seal:
     """Without `prepare` it only looks, which is enough to describe the changes."""
 
     def __init__(self, view: View, staged: Mapping[str, Node], *, prepare: bool) -> None:
+        if not prepare:
+            staged = {path: node for path, node in staged.items() if not node.incidental}
         self._view = view
         self._shadow = view.shadow
         self._staged = staged
@@ -84,7 +86,7 @@ class Seal:
                 self._text_bytes += len(data)
                 if self._text_bytes > _PACK_BATCH:
                     self._pack_texts()
-        return Wanted(state, source or content, node.origin, False, label, node.touched)
+        return Wanted(state, source or content, node.origin, False, label, node.incidental)
 
     def _directory(self, path: str, node: Node) -> Wanted:
         base, state = self._shadow.bases[path], State(DIR, node.mode, 0, "")

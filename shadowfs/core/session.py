@@ -120,6 +120,12 @@ class Session:
                 f"transaction {self.shadow.id} is proposed, so its work is frozen", "proposed"
             )
 
+    def require_idle(self) -> None:
+        if self.shadow.info.get("runs"):
+            raise ShadowError(
+                f"a command is still running in transaction {self.shadow.id}; wait for it to end"
+            )
+
     def extend(self, seconds: float) -> None:
         def later() -> None:
             if (deadline := self.shadow.info["deadline"]) is not None:
@@ -140,7 +146,7 @@ class Session:
                 raise
 
     def commit(self, message: str | None, merge: Callable[[], bool] | None = None) -> Receipt:
-        """`merge` settles every conflict in the staged view, or none, and says which."""
+        """`merge` settles conflicts in the staged view, and says whether to try again."""
         return lifecycle.while_open(self.store, self.shadow, lambda: self._commit(message, merge))
 
     def _attempts(self, message: str | None, merge: Callable[[], bool] | None) -> Receipt:
@@ -169,6 +175,7 @@ class Session:
         raise conflict
 
     def _commit(self, message: str | None, merge: Callable[[], bool] | None) -> Receipt:
+        self.require_idle()
         try:
             return self._attempts(message, merge)
         except ConflictError as error:

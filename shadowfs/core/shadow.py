@@ -58,7 +58,7 @@ class Shadow:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.nodes or self.posts or self.exposed)
+        return bool(self.nodes or self.posts or self.exposed or self.info.get("runs"))
 
     @property
     def is_there(self) -> bool:

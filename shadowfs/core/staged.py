@@ -32,7 +32,7 @@ class Node(NamedTuple):
     origin: str | None = None  # The real path whose owner and xattrs it carries on.
     target: str | None = None  # Of a symlink.
     inherits: bool = False  # It is new, and nobody has chosen its mode.
-    touched: bool = False  # Its mtime is a change in itself.
+    incidental: bool = False  # A cache or a new mtime: it is not listed, and gives way to others.
 
 
 class Base(NamedTuple):
@@ -49,10 +49,17 @@ class Base(NamedTuple):
     copied_out: bool = (
         False  # `txn.path()` put it in the shadow tree, where a program may delete it.
     )
+    # The other versions that were read, with their copies. What is staged may come from any.
+    also: tuple[tuple[State | None, Span | None], ...] = ()
 
     @property
     def state(self) -> State | None:
         return self.seen.state
+
+    def having_read(self, other: Base) -> Base:
+        """The same base, which also remembers each version that was read under `other`."""
+        read = dict([*other.also, *([(other.state, other.copy)] if other.read else []), *self.also])
+        return self._replace(also=tuple(each for each in read.items() if each[0] != self.state))
 
 
 class Post(NamedTuple):
@@ -66,7 +73,9 @@ class Post(NamedTuple):
 def _base(fields: list[Any]) -> Base:
     (state, *times), since, stale, guard, label, copy, *rest = fields
     seen = Fingerprint(state_from(state), *times)
-    return Base(seen, since, stale, guard, label, copy and (copy[0], copy[1]), *rest)
+    base = Base(seen, since, stale, guard, label, copy and (copy[0], copy[1]), *rest)
+    also = ((state_from(each), span and (span[0], span[1])) for each, span in base.also)
+    return base._replace(also=tuple(also)) if base.also else base
 
 
 # Each table of a transaction, and how to read one of its values back from JSON.

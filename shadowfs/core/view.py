@@ -144,8 +144,10 @@ class View:
         first = self.shadow.bases.get(path)
         if first is not None and first.read and not latest:
             # What it stages may come from either version, even if the first one comes back.
-            if not first.stale and self._differs(path, first.seen):
-                self.shadow.set("bases", path, first := first._replace(stale=True))
+            if self._is_new_version(path, first):
+                now = self._look(path, label, keep=label is None, known=first)._replace(read=True)
+                first = first._replace(stale=True).having_read(now)
+                self.shadow.set("bases", path, first)
             return first
         base = self._look(path, label, keep=label is None, known=first)._replace(read=True)
         if first is not None:
@@ -155,15 +157,16 @@ class View:
                 return first
             else:
                 base = base._replace(stale=True, guard=first.guard, since=first.since)
+                base = base.having_read(first)
         if base != first:
             self.shadow.set("bases", path, base)
         return base
 
-    def _differs(self, path: str, seen: fingerprint.Fingerprint) -> bool:
+    def _is_new_version(self, path: str, base: Base) -> bool:
         now = fingerprint.retake(
-            self.tree.full(path), self._real(path), seen, self.shadow.info["stamp"]
+            self.tree.full(path), self._real(path), base.seen, self.shadow.info["stamp"]
         )
-        return path not in self.shadow.nodes and now.state != seen.state
+        return path not in self.shadow.nodes and now.state not in (base.state, *dict(base.also))
 
     def _look(self, path: str, label: str | None, *, keep: bool, known: Base | None = None) -> Base:
         info = self.shadow.info
@@ -219,8 +222,12 @@ class View:
             listing = fingerprint.listing_digest(self.tree.names(path))
             self.shadow.set("bases", path, base._replace(listing=listing))
 
-    def put(self, path: str, node: Node, label: str | None = None) -> None:
+    def put(
+        self, path: str, node: Node, label: str | None = None, *, incidental: bool = False
+    ) -> None:
         """Stage one path. Its parent exists in the view, and a directory that goes is empty."""
+        if node.incidental != incidental:
+            node = node._replace(incidental=incidental)
         if self.permit is not None and label is None:
             self.permit(path, node)
         self.touch(path, label)

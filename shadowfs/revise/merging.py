@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from shadowfs.core import fingerprint, versions
+from shadowfs.core import fingerprint, pack, versions
 from shadowfs.core.fingerprint import FILE, State
 from shadowfs.core.session import Session
 from shadowfs.core.staged import GONE, Node
@@ -53,13 +53,18 @@ class _Merger:
         # A blind write's base says nothing if it was taken after the other side's change.
         if first.state is None or (first.stale and not first.read):
             return None
-        if now.same_content(first.state):
+        if now.same_content(first.state) and not first.also:
             return (None, mode) if first.read or now.mode != first.state.mode else None
         if node.blob is None and node.origin == path:
             return None, mode  # Only the mode is ours, so their content may be anything.
         if base is None or ours is None or theirs is None:
             return None
         merged = merge(base, ours, theirs)
+        # Nothing says which of the versions that were read our work comes from, so all must agree.
+        for state, copy in first.also:
+            other = pack.get(self._shadow.locate(pack.BASES), copy, state)
+            if other is None or merge(other, ours, theirs) != merged:
+                return None
         return None if merged is None else (merged, mode)
 
     def apply(self) -> None:

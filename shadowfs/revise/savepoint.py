@@ -91,6 +91,8 @@ class _Point:
                     wanted = base._replace(guard=now.guard, listing=base.listing or now.listing)
                     if base.state == now.state:
                         wanted = wanted._replace(copy=base.copy or now.copy)
+                    if now.stale:
+                        wanted = wanted.having_read(now)
                 else:
                     wanted = before.get(key)
                 if wanted != now:

@@ -10,12 +10,8 @@ from enum import Enum
 from typing import NamedTuple, Protocol
 
 from shadowfs.core import paths
+from shadowfs.core.generated import GENERATED
 
-# Tools rewrite these all the time, and they often hold most of a project's directories.
-GENERATED = frozenset(
-    {".git", ".hg", ".jj", ".svn", "node_modules", ".venv", "venv", ".tox", ".nox", "__pycache__"}
-    | {".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
-)
 MAX_PENDING = 100_000
 MAX_REMEMBERED = 50_000
 STILL_SAFE = "Commits still check every file by its fingerprint."

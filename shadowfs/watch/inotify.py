@@ -21,7 +21,8 @@ from watchdog.observers import inotify_c
 from watchdog.observers.inotify_c import InotifyConstants as Bits
 
 from shadowfs.core import paths
-from shadowfs.watch.changes import GENERATED, STILL_SAFE, Change, Kind, Log, is_ignored, next_point
+from shadowfs.core.generated import GENERATED
+from shadowfs.watch.changes import STILL_SAFE, Change, Kind, Log, is_ignored, next_point
 
 # The most that a caller is made to wait for.
 SMALL_DIRECTORIES = 64

@@ -11,7 +11,7 @@ import select
 import threading
 import time
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from shadowfs.core import lifecycle, osfs, paths, recovery
@@ -39,9 +39,10 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def _ring(fd: int) -> None:
-    os.write(fd, b"!")
-    os.close(fd)
+def _ring(fd: int, write: Callable[[int, bytes], int], close: Callable[[int], None]) -> None:
+    """It brings its own calls, since the collector may run it while pyfakefs has replaced `os`."""
+    write(fd, b"!")
+    close(fd)
 
 
 class Watcher:
@@ -57,7 +58,7 @@ class Watcher:
         self._founded, self._refounded_at = _founded(store), 0
         self._world = osfs.backend(), lifecycle.deaths
         self._alarm, self._bell = os.pipe()
-        self._end = weakref.finalize(store, _ring, self._bell)
+        self._end = weakref.finalize(store, _ring, self._bell, os.write, os.close)
         self._end.atexit = False
         self._thread = threading.Thread(target=self._run, name="shadowfs-watch", daemon=True)
         _running.add(self)

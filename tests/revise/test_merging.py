@@ -143,7 +143,6 @@ def test_a_blind_write_after_their_change_has_no_base_to_merge_against(file, ws)
     assert file.read_text() == changed("five")
 
 
-@pytest.mark.xfail(reason="a base remembers only one of the versions that were read")
 @pytest.mark.parametrize("second_look", ["path", "read"])
 def test_a_merge_does_not_guess_which_of_two_versions_the_work_came_from(file, ws, second_look):
     txn = ws.begin(on_conflict="merge")

@@ -1,0 +1,220 @@
+"""Running a command as a transaction, and checking staged work with one."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.cli.app import ERROR, Call, command
+from shadowfs.core.errors import ShadowError, TransactionClosed
+
+if TYPE_CHECKING:
+    from shadowfs.run.running import Ran
+    from shadowfs.transaction import Transaction
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+_REBASES = 5
+_LISTED = 20
+
+check_option = click.option(
+    "--check",
+    metavar="COMMAND",
+    help="Commit only if this shell command passes on the staged view. Its writes are dropped.",
+)
+
+
+class _DryRun(Exception):
+    pass
+
+
+@command(context_settings={"allow_interspersed_args": False})
+@click.argument("argv", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
+@click.option("--dry-run", is_flag=True, help="Show the diff, and apply nothing.")
+@click.option("--exit-code", is_flag=True, help="With --dry-run, exit 1 if anything would change.")
+@click.option("--review", is_flag=True, help="Show the diff and ask, for all or file by file.")
+@check_option
+@click.option("--merge", is_flag=True, help="Let changes to different lines both land.")
+@click.option("-m", "--message", help="A note for the history. Default: the command.")
+@click.option("--agent", default="default", show_default=True, help="Whose transaction it is.")
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "overlay", "copy"]),
+    default="auto",
+    show_default=True,
+    help="copy is slower, and lets a program rename a directory in one call.",
+)
+def run(call: Call, argv: tuple[str, ...], **options: Any) -> None:
+    """Stage all that a command writes in the workspace, and commit it if it exits 0.
+
+    Otherwise its work is kept for `shadowfs reopen`, and its exit status is passed on. With --txn,
+    the writes are added to that transaction, and nothing is committed.
+
+    This is not a sandbox: writes outside the root and network calls are real.
+
+    \b
+      shadowfs run -- ruff format .
+      shadowfs run --check 'pytest -q' -- ./codemod.sh
+      shadowfs run --review -- bash
+    """
+    from shadowfs.cli import foreground
+
+    ends = [f"--{name}" for name in ("review", "check", "merge", "message") if options[name]]
+    if ends and options["dry_run"] and ends != ["--check"]:
+        raise click.UsageError(f"--dry-run commits nothing, so it does not go with {ends[0]}")
+    if ends and call.txn_id:
+        raise click.UsageError(
+            f"{ends[0]} is about the commit, which --txn and $SHADOWFS_TXN leave to you"
+        )
+    if options["exit_code"] and not options["dry_run"]:
+        raise click.UsageError("--exit-code goes with --dry-run")
+    job = _Job(call, list(argv), options)
+    status = job.dry_run() if options["dry_run"] else job.add() if call.txn_id else job.commit()
+    if status:
+        call.stack.close()
+        foreground.exit_like(status)
+
+
+class _Job:
+    def __init__(self, call: Call, argv: list[str], options: dict[str, Any]) -> None:
+        self._call = call
+        self._argv = argv
+        self._options = options
+        self._ran: Ran | None = None
+        self._answers = _terminal(call) if options["review"] else None
+        if call.txn_id:
+            self._txn = call.transaction()
+        else:
+            call.watch = not options["dry_run"]
+            on_conflict = "merge" if options["merge"] else "fail"
+            self._txn = call.workspace.begin(
+                options["agent"], timeout=None, on_conflict=on_conflict
+            )
+
+    def _run(self) -> int:
+        call, name = self._call, self._argv[0]
+        try:
+            self._ran = start(call, self._txn, self._argv, self._options["backend"])
+        except OSError as error:
+            if os.path.basename(str(error.filename)) != os.path.basename(name):
+                raise
+            output.print_text(f"error: {name}: {error.strerror}", sys.stderr)
+            return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+        return self._ran.returncode
+
+    def _report(self, status: int, text: str | None = None, **more: Any) -> int:
+        """On standard error, since standard output is the command's."""
+        backend = self._ran and self._ran.backend
+        if self._call.json:
+            reply = {"ok": not status, "id": self._txn.id, "returncode": status}
+            output.print_json({**reply, "backend": backend, **more})
+        elif text:
+            output.print_text(text, sys.stderr)
+        return status
+
+    def add(self) -> int:
+        status = self._run()
+        return self._report(status, changes=self._txn.changes() if self._call.json else None)
+
+    def dry_run(self) -> int:
+        txn, check = self._txn, self._options["check"]
+        with suppress(_DryRun), txn.savepoint():
+            status = self._run()
+            patch, changes = txn.diff(), txn.changes()
+            if check and not status and not passes(self._call, txn, check, merge=False):
+                status = ERROR
+            raise _DryRun
+        if not self._call.txn_id:
+            txn.rollback()
+        if not self._call.json:
+            output.print_patch(patch)
+        status = status or (ERROR if changes and self._options["exit_code"] else 0)
+        return self._report(status, changes=changes, diff=patch)
+
+    def commit(self) -> int:
+        import shlex
+
+        from shadowfs.cli import review
+        from shadowfs.run.incidental import drop_caches
+
+        call, txn, options, shown = self._call, self._txn, self._options, None
+        message = options["message"] or shlex.join(self._argv)[:200]
+        txn._session.look(lambda: txn._session.shadow.note(message=message))
+        if status := self._run():
+            return self._keep(status, "the command failed")
+        if self._answers is not None and txn.changes():
+            txn._session.look(lambda: drop_caches(txn._session.view))
+            if options["merge"]:
+                txn.rebase()
+            if (shown := review.ask(call, txn, self._answers)) is None:
+                return self._keep(ERROR, "it was not accepted")
+        # After the review, so that what is checked is what is left of the work.
+        if options["check"] and not passes(
+            call, txn, options["check"], options["merge"] and not shown, options["backend"]
+        ):
+            return self._keep(ERROR, "the check failed")
+        receipt = review.commit_as_shown(call, txn, shown, merge=False)
+        output.warn(receipt.warnings)
+        lines = output.changes(receipt.changes[:_LISTED])
+        lines += [f"  and {more} more"] if (more := len(receipt.changes) - len(lines)) else []
+        text = "\n".join([f"committed {self._label()}", *lines])
+        return self._report(0, text if receipt.changes else None, **vars(receipt))
+
+    def _label(self) -> str:
+        return f"{self._txn.id} ({self._ran.backend})" if self._ran else self._txn.id
+
+    def _keep(self, status: int, why: str) -> int:
+        txn, kept = self._txn, True
+        with suppress(TransactionClosed):
+            kept = bool(txn.changes())
+            txn._session.rollback("error", keep=kept)
+        text = (
+            f"nothing was applied, since {why}. The work is kept as {self._label()}.\n"
+            f"  see it:    shadowfs diff {txn.id}\n"
+            f"  apply it:  shadowfs commit $(shadowfs reopen {txn.id})"
+        )
+        return self._report(status, text if kept else None, kept=kept)
+
+
+def _terminal(call: Call) -> Any:
+    """Where the answers come from. It is found first, so that no command runs in vain."""
+    if sys.stdin is not None and sys.stdin.isatty():
+        return sys.stdin
+    with suppress(OSError):
+        return call.stack.enter_context(open("/dev/tty"))
+    if sys.stdin is None:
+        raise ShadowError("--review needs a terminal or standard input; --dry-run only shows")
+    return sys.stdin
+
+
+def start(
+    call: Call, txn: Transaction, argv: Any, backend: str, *, stage: bool = True, **arguments: Any
+) -> Ran:
+    from shadowfs.cli import foreground
+    from shadowfs.run import running
+
+    def announce(note: str) -> None:
+        output.print_text(f"note: {note}", sys.stderr)
+
+    arguments = {"cwd": call.path("."), **arguments}
+    return running.run(
+        txn._session, argv, backend, arguments, foreground.launch, announce, stage=stage
+    )
+
+
+def passes(call: Call, txn: Transaction, check: str, merge: bool, backend: str = "auto") -> bool:
+    """When merging, it is the merged view that has to pass."""
+    for _ in range(_REBASES):
+        left = txn.rebase() if merge else []
+        done = start(call, txn, check, backend, stage=False, shell=True, stdout=sys.stderr)
+        if done.returncode:
+            return False
+        if not merge or left or not txn.conflicts():
+            return True
+    raise ShadowError(
+        f"the files changed again during each of {_REBASES} checks, so nothing was applied"
+    )

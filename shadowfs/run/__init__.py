@@ -1,0 +1,1 @@
+"""Running a program on a transaction's view, and staging what it writes."""

@@ -1,0 +1,62 @@
+"""The copy back end: the whole view as real files, by reflink where the file system has them."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from shadowfs.core import exposure, osfs, paths
+from shadowfs.core.fingerprint import DIR, SPECIAL
+from shadowfs.core.layout import Layout
+from shadowfs.core.staged import Node
+from shadowfs.core.view import View
+from shadowfs.run.layer import COPY, Layer
+
+DIFFERS = (
+    "the command runs in a private copy at another path, so a write through the workspace's own "
+    "absolute path is real"
+)
+
+
+def build(view: View, folder: str) -> Layer:
+    root = view.tree.root
+    # Under the root's own name, since tools name what they make after their directory.
+    layer = Layer.new(view, folder, COPY, f"copy/{os.path.basename(root)}")
+    osfs.mkdir(f"{folder}/copy")
+    # Tools that heed the `*` in .shadowfs/.gitignore would find nothing to do.
+    osfs.write_new(f"{folder}/.gitignore", b"!*\n")
+    directories: dict[str, Node] = {}
+    pending = [""]
+    while pending:
+        # What may not be read, or has just gone, is left out, and so is never taken for deleted.
+        with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+            if (node := view.get(path := pending.pop())) is None or node.kind == SPECIAL:
+                continue
+            if node.target is not None:
+                target = exposure.inward(root, layer.locate(), path, node.target)
+                node = node._replace(target=target)
+            layer.place(view, path, node)
+            if node.kind == DIR:
+                directories[path] = node
+                pending += [paths.join(path, name) for name in view.names(path)]
+    for path, node in reversed(directories.items()):
+        layer.shut(view, path, node)
+    return layer
+
+
+def translate(layer: Layer, root: str, argument: str) -> str:
+    """An argument that is an absolute path into the workspace, turned to lead into the copy."""
+    option, equals, value = argument.partition("=")
+    head, value = (option + equals, value) if option.startswith("-") else ("", argument)
+    inside = value.startswith("/") and (rest := paths.below(root, value)) is not None
+    return f"{head}{layer.locate()}{rest}" if inside else argument
+
+
+def environment(layer: Layer, cwd: str) -> dict[str, str]:
+    # A repository that lies around the workspace is not in the copy, and must not be found.
+    return {"PWD": cwd, "GIT_CEILING_DIRECTORIES": os.path.dirname(layer.locate())}
+
+
+def private_path(layout: Layout, layer: Layer) -> str:
+    """Where the copy was while its command ran. Some programs write that into their output."""
+    return f"{layout.folder('open', layer.txn_id)}/{os.path.basename(layer.folder)}/{layer.tree}"

@@ -1,0 +1,244 @@
+"""Staging what a command wrote.
+
+Every file is copied out of the layer, so a child that the command left running cannot change what
+is committed.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections import defaultdict
+
+from shadowfs.core import clock, fingerprint, metadata, osfs, pack, paths, recovery
+from shadowfs.core.fingerprint import DIR, FILE, LINK, State
+from shadowfs.core.generated import cache_of
+from shadowfs.core.layout import NAME
+from shadowfs.core.staged import GONE, Base, Node
+from shadowfs.core.staging import new_directory
+from shadowfs.core.tree import Survey
+from shadowfs.core.view import REMOVED, View
+from shadowfs.run import copying, gitindex
+from shadowfs.run.layer import COPY, Layer, signatures
+from shadowfs.run.originals import Originals
+from shadowfs.run.survey import Entry, written
+
+INDEX_AT_START = "index"
+
+
+class Harvest:
+    def __init__(self, view: View, layer: Layer, originals: Originals | None = None) -> None:
+        self._view = view
+        self._shadow = view.shadow
+        self._layer = layer
+        self._originals = originals
+        self._real = Survey(view.tree)
+        self._private = copying.private_path(view.store.layout, layer)
+        self._new_directory = new_directory()
+        self._vanished: dict[str, Node] = {}  # Directories that somebody removed meanwhile.
+        self._made: dict[str, list[str]] = defaultdict(list)  # Paths, by their content's digest.
+        self._gone: dict[str, list[str]] = defaultdict(list)
+        self._indexes = dict(view.shadow.info.get("ran", {}))
+        self._held: list[str] = []
+        self._warnings: list[str] = []
+
+    def stage(self) -> None:
+        """The transaction's lock is held, and the caller saves."""
+        view = self._view
+        self._shadow.flush_handles()
+        self._before = view.staged()
+        now = signatures(view, self._before) if self._layer.txn_id == self._shadow.id else {}
+        self._restaged = {path for path in now if now[path] != self._layer.staged.get(path)}
+        for entry in written(self._layer):
+            if entry.path and paths.is_reserved(entry.path.rpartition("/")[2]):
+                if entry.info is not None:
+                    self._rescue(entry.path, self._layer.locate(entry.path), "belongs to shadowfs")
+            elif entry.info is None:
+                self._remove(entry.path)
+            elif fingerprint.kind_of(entry.info) == DIR:
+                self._directory(entry, fingerprint.mode_of(entry.info))
+            elif fingerprint.kind_of(entry.info) == LINK:
+                self._link(entry.path)
+            else:
+                self._file(entry.path, entry.info)
+        self._pair_renames()
+        recovery.hold(self._shadow.folder, self._held)
+        warnings = [*self._shadow.info.get("warnings", ()), *self._warnings, *self._held]
+        self._shadow.note(ran=self._indexes, warnings=warnings)
+
+    def _base(self, path: str, *, keep: bool = False) -> Base:
+        """What the command found at a path, or a stale base if nobody can tell any more."""
+        view, layer, shadow = self._view, self._layer, self._shadow
+        if (base := shadow.bases.get(path)) is not None:
+            return base
+        base = view.touch_content(path) if keep else view.touch(path)
+        original = self._originals.get(path) if self._originals else None
+        if original and original[0] != base.seen:
+            [copy] = pack.add(shadow.locate(pack.BASES), original[1])
+            stale = clock.changed_since(view.store.layout, original[0].ctime, layer.began)
+            base = Base(original[0], base.since, stale, copy=copy, read=True)
+        elif base.state is None:
+            base = base._replace(stale=base.stale or path in layer.placed or path in self._vanished)
+        elif base.stale or clock.changed_since(view.store.layout, base.seen.ctime, layer.began):
+            was_shown = layer.began <= base.seen.ctime < layer.stamp
+            base = base._replace(stale=True, read=base.read and was_shown)
+        shadow.set("bases", path, base := base._replace(since=min(base.since, layer.since)))
+        return base
+
+    def _in_cache(self, path: str) -> bool:
+        """Whether a path is in a cache whose surroundings stay as they are."""
+        if (cache := cache_of(path)) is None:
+            return False
+        earlier = self._before.get(path)
+        around = self._shadow.nodes.get(parent := paths.parent(cache))
+        stays = around is None or (around.kind == DIR and self._real.is_dir(parent))
+        covered = self._view.exposure.covers(path)
+        return stays and not covered and (earlier is None or earlier.incidental)
+
+    def _put(self, path: str, node: Node, *, incidental: bool = False) -> None:
+        incidental = incidental or self._in_cache(path)
+        missing = [above for above in paths.ancestors(path) if above in self._vanished]
+        if missing and incidental:
+            self._shadow.orphan(node)
+            return
+        for above in reversed(missing):
+            self._base(above)
+            self._replace(above, self._vanished.pop(above), False)
+        self._replace(path, node, incidental)
+
+    def _replace(self, path: str, node: Node, incidental: bool) -> None:
+        old = self._view.get(path)
+        if old is not None and old.kind == DIR != node.kind:
+            for name in self._view.names(path):
+                self._remove(paths.join(path, name), incidental)
+        if old is not None and old.blob is not None and path in self._restaged:
+            why = "was staged while a command ran, and the command changed it too"
+            self._rescue(path, self._view.content(old), why)
+        self._base(path)
+        self._view.put(path, node, incidental=incidental)
+        self._shadow.orphan(old)
+
+    def _remove(self, top: str, incidental: bool | None = None) -> None:
+        incidental = self._in_cache(top) if incidental is None else incidental
+        for path, node in reversed(list(self._view.walk(top))):
+            state = self._base(path).state
+            if node.kind == FILE and path not in self._before and state and state.size:
+                self._gone[state.digest] += [] if incidental else [path]
+            self._replace(path, REMOVED, incidental)
+
+    def _directory(self, entry: Entry, mode: int) -> None:
+        path, node = entry.path, self._view.get(entry.path)
+        made = self._new_directory._replace(mode=mode, inherits=mode == self._new_directory.mode)
+        if node is None or node.kind != DIR:
+            if entry.inherited:
+                self._vanished[path] = made
+            else:
+                self._put(path, made)
+            return
+        was = self._layer.placed.get(path)
+        if mode != node.mode and (was is None or mode != was[1] & 0o7777):
+            if path:
+                self._put(path, node._replace(mode=mode, inherits=False))
+            else:
+                self._warnings.append("the mode of the workspace's root is not staged")
+        for name in self._view.names(path) if entry.only is not None else ():
+            if entry.only is not None and name not in entry.only:
+                self._remove(paths.join(path, name))
+
+    def _link(self, path: str) -> None:
+        target = os.readlink(self._layer.locate(path)).replace(self._private, self._view.tree.root)
+        node = self._view.get(path)
+        if node is None or node.target != target:
+            self._put(path, Node(LINK, 0o777, target=target))
+
+    def _file(self, path: str, info: os.stat_result) -> None:
+        view, mode = self._view, fingerprint.mode_of(info)
+        blob = self._shadow.new_name()
+        if (state := self._copy(path, info, full := self._shadow.locate(blob))) is None:
+            return
+        old, earlier = view.get(path), self._before.get(path)
+        origin = old.origin if old is not None and old.kind == FILE else None
+        node, base = Node(FILE, mode, blob, origin), self._base(path, keep=not cache_of(path))
+        if earlier is not None and not earlier.incidental:
+            self._note_index(path, base, full)
+            self._put(path, node)
+            return
+        real = self._real.fingerprint(path)
+        if self._is_refresh(path, base, full) or (state == base.state != real.state):
+            osfs.unlink(full)
+        elif state != real.state:
+            self._made[state.digest] += [path] if base.state is None else []
+            self._put(path, node)
+        elif real.mtime != info.st_mtime_ns and not view.exposure.covers(path):
+            # Only its date is new, which is all that `make` looks at.
+            self._put(path, node, incidental=True)
+        else:
+            osfs.unlink(full)
+
+    def _copy(self, path: str, info: os.stat_result, full: str) -> State | None:
+        source = self._layer.locate(path)
+        try:
+            osfs.copy(source, full)
+            seen, data = fingerprint.take(full, os.lstat(full), fingerprint.SMALL)
+            if self._layer.backend == COPY and data and os.fsencode(self._private) in data:
+                seen = self._relocate(path, full, data)
+            metadata.carry(source, full, os.lstat(full))
+        except FileNotFoundError:
+            if os.path.lexists(source):
+                raise
+            osfs.remove_tree(full)  # A child that is still running has removed it.
+            return None
+        osfs.chmod(full, 0o600)
+        osfs.utime(full, info.st_mtime_ns)
+        return seen.state and seen.state._replace(mode=fingerprint.mode_of(info))
+
+    def _relocate(self, path: str, full: str, data: bytes) -> fingerprint.Fingerprint:
+        """The copy's path is about to mean nothing, as in the scripts of a new venv."""
+        if pack.is_text(data):
+            private, root = map(os.fsencode, (self._private, self._view.tree.root))
+            osfs.overwrite(full, data.replace(private, root))
+        elif not cache_of(path):
+            self._warnings.append(f"{path} is binary, and names the private copy it was made in")
+        return fingerprint.of(full)
+
+    def _is_refresh(self, path: str, base: Base, full: str) -> bool:
+        if (known := self._note_index(path, base, full)) is None:
+            return False
+        before, new = known
+        return new is not None and new in (before, gitindex.entries(self._view.tree, path))
+
+    def _note_index(self, path: str, base: Base, full: str) -> list[str | None] | None:
+        """Remember the entries that a git index had, and those that it is to have."""
+        tree = self._view.tree
+        if not gitindex.is_index(tree, path):
+            return None
+        if path in self._before:
+            before = self._indexes.get(path, [None])[0]
+        elif path == gitindex.TOP:
+            before = gitindex.entries(tree, path, f"{self._layer.folder}/{INDEX_AT_START}")
+        else:
+            before = None if base.stale else gitindex.entries(tree, path)
+        self._indexes[path] = known = [before, gitindex.entries(tree, path, full)]
+        return known
+
+    def _pair_renames(self) -> None:
+        nodes = self._shadow.nodes
+        for digest, made in self._made.items():
+            if len(made) == 1 == len(gone := self._gone[digest]):
+                node = nodes.get(made[0])
+                if node and not node.incidental and nodes[gone[0]].kind == GONE:
+                    self._shadow.set("nodes", made[0], node._replace(origin=gone[0]))
+
+    def _rescue(self, path: str, source: str, why: str) -> None:
+        """Keep what cannot be staged beside the transaction, until somebody prunes it."""
+        name = f"{recovery.RESCUED}/{os.path.basename(self._layer.folder)}/{path}"
+        osfs.remove_tree(kept := self._shadow.locate(name))
+        osfs.make_dirs(os.path.dirname(kept))
+        if os.path.isdir(source) and not os.path.islink(source):
+            shutil.copytree(source, kept, symlinks=True)
+        else:
+            osfs.duplicate(source, kept)
+        self._held.append(
+            f"{path} {why}; it is kept as {name} in {NAME}/history/{self._shadow.id}, "
+            "or in kept/ after a rollback"
+        )

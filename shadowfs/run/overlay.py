@@ -1,0 +1,113 @@
+"""The overlay back end: the staged work over the real tree, mounted for the command alone."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from shadowfs.core import metadata, native, osfs, paths
+from shadowfs.core.fingerprint import DIR, SPECIAL
+from shadowfs.core.layout import NAME, Layout
+from shadowfs.core.staged import GONE, Node
+from shadowfs.core.staging import new_directory
+from shadowfs.core.tree import Survey
+from shadowfs.core.view import View
+from shadowfs.run.layer import OVERLAY, Layer
+
+_NEW_MOUNTS, _NEW_USERS = 0x00020000, 0x10000000
+_RECURSIVE_SLAVE = 0x4000 | 0x80000
+_SET_DUMPABLE = 4
+# Relative to the run's folder, so that no comma or colon in the root's name needs escaping.
+# `volatile` spares the command's exit a flush of the whole file system; the commit flushes.
+_OPTIONS = (
+    b"lowerdir=../../../..,upperdir=upper,workdir=work,"
+    b"userxattr,index=off,metacopy=off,xino=off,volatile"
+)
+
+
+def obstacle(layout: Layout, folder: str) -> str | None:
+    """Why an overlay would not show this workspace as it is, if that is known before trying."""
+    if sys.platform != "linux":
+        return "only Linux has overlays"
+    info = os.stat(layout.root)
+    if os.geteuid() != 0 and (info.st_uid, info.st_gid) != (os.geteuid(), os.getegid()):
+        return "the workspace belongs to another user or group"
+    try:
+        osfs.setxattr(folder, "user.shadowfs", b"")
+        mounts = osfs.read("/proc/self/mountinfo").splitlines()
+    except OSError as error:
+        return f"an overlay needs /proc and user xattrs ({error.strerror})"
+    for line in mounts:
+        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
+        if os.fsdecode(point).startswith(layout.root + "/"):
+            return f"{os.fsdecode(point)} is a mount point, which an overlay would hide"
+    return None
+
+
+def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
+    # The staged work cannot be a layer of its own: one lower directory may not lie in another.
+    layer, survey = Layer.new(view, folder, OVERLAY, "upper"), Survey(view.tree)
+    osfs.mkdir(f"{folder}/work")
+    files = [path for path in staged if not paths.is_internal(path)]
+    directories: dict[str, Node] = {}
+    for path in sorted({"", *files, *(above for each in files for above in paths.ancestors(each))}):
+        if path and paths.parent(path) not in directories:
+            continue
+        node = staged.get(path) or view.get(path) or new_directory()
+        if path not in staged and node.kind != DIR:
+            continue  # Somebody put a file where the staged work needs a directory.
+        if node.kind not in (GONE, SPECIAL):
+            layer.place(view, path, node)
+            directories.update({path: node} if node.kind == DIR else {})
+        elif survey.lstat(path) is not None:
+            osfs.whiteout(layer.locate(path))
+            layer.note(path)
+    osfs.whiteout(layer.locate(NAME))  # Or a lookup would find the overlay inside itself.
+    for path, node in reversed(directories.items()):
+        layer.shut(view, path, node)
+    return layer
+
+
+def entrance(layer: Layer, root: str) -> Callable[[], None]:
+    """What the child does between fork and exec. It imports nothing and takes no lock."""
+    import ctypes
+
+    libc, uid, gid = native.libc(), os.geteuid(), os.getegid()
+    unshare, mount, prctl = libc.unshare, libc.mount, libc.prctl
+    no_flags, slave = ctypes.c_ulong(0), ctypes.c_ulong(_RECURSIVE_SLAVE)
+    target = os.fsencode(root)
+
+    def tell(name: str, text: str) -> None:
+        fd = os.open(f"/proc/self/{name}", os.O_WRONLY)
+        os.write(fd, text.encode())
+        os.close(fd)
+
+    def enter() -> None:
+        # Root needs no user namespace, and would lose its power over other users' files in one.
+        if uid != 0 or unshare(_NEW_MOUNTS) != 0:
+            prctl(_SET_DUMPABLE, 1, 0, 0, 0)  # After a setuid, /proc/self would be root's.
+            native.checked(unshare(_NEW_MOUNTS | _NEW_USERS), "a user namespace")
+            tell("setgroups", "deny")
+            tell("uid_map", f"{uid} {uid} 1")
+            tell("gid_map", f"{gid} {gid} 1")
+        # Or the mount would show in the namespace of everybody else.
+        native.checked(mount(None, b"/", None, slave, None), "a private mount")
+        os.chdir(layer.folder)
+        native.checked(mount(b"overlay", target, b"overlay", no_flags, _OPTIONS), "an overlay")
+
+    return enter
+
+
+def is_whiteout(info: os.stat_result) -> bool:
+    return info.st_mode & 0o170000 == 0o020000 and info.st_rdev == 0
+
+
+def marks(full: str) -> tuple[bool, bool]:
+    """Whether an upper directory hides all that is below it, and whether it came from there."""
+    opaque, names = False, native.listxattr(full)
+    with suppress(OSError):
+        opaque = native.getxattr(full, f"{metadata.OVERLAY}opaque") == b"y"
+    return opaque, f"{metadata.OVERLAY}origin" in names
