@@ -21,10 +21,15 @@ from shadowfs.service.operations import BROADCAST
 
 ADMIN = "admin"
 _KEY_LENGTH = 16
+_MAX_NAME = 200
 
 
 class Forbidden(ShadowError):
     """The caller is known, and may not do this."""
+
+
+class UnknownAgent(ShadowError, LookupError):
+    """No agent was registered with that id."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,8 @@ class Registry:
             osfs.write_atomically(self.admin_token_file, f"{made}\n".encode())
             return made
 
+        if token and not (token.isascii() and token.isprintable()):
+            raise InvalidValue("the admin token must be printable ASCII, to fit in a header")
         self._admin_hash = _hash(token or self._store.locked(stored))
 
     def authenticate(self, token: str) -> Principal | None:
@@ -123,7 +130,8 @@ class Registry:
 
     def agents(self) -> list[tuple[Principal, bool]]:
         """Each agent, and whether its token was revoked."""
-        return [(principal, not hashed) for hashed, principal in self._all().values()]
+        found = [(principal, not hashed) for hashed, principal in self._all().values()]
+        return sorted(found, key=lambda each: each[0].agent_id)
 
     def register(
         self,
@@ -136,6 +144,8 @@ class Registry:
         """The agent and its token. Its id is its name, with a suffix if that is taken."""
         if not values.name(name, "the agent's name"):
             raise InvalidValue("the agent's name is empty")
+        if len(name) > _MAX_NAME or not name.isprintable():
+            raise InvalidValue(f"an agent's name is at most {_MAX_NAME} printable characters")
         view = documents.committed_reader(self._store).view
         confined = None if prefixes is None else tuple(view.resolve(each) for each in prefixes)
         key = secrets.token_hex(_KEY_LENGTH // 2)

@@ -6,26 +6,26 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from shadowfs.core import recovery, values
+from shadowfs.core import lifecycle, plan, recovery, values
 from shadowfs.core.errors import (
     Conflict,
+    ConflictError,
+    EditError,
     ShadowError,
     TransactionClosed,
 )
 from shadowfs.core.fingerprint import DIR
+from shadowfs.core.shadow import peek
 from shadowfs.core.status import Status
 from shadowfs.core.view import REMOVED
-from shadowfs.service import coordinator
-from shadowfs.service.access import Forbidden, Principal
+from shadowfs.service import coordinator, refusals
+from shadowfs.service.access import Forbidden, Principal, Registry, UnknownAgent
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.gateway import Gateway
+from shadowfs.service.refusals import Refused as Refused
 from shadowfs.transaction import Transaction
 
 _ALONE_ATTEMPTS = 10
-
-
-class Refused(ShadowError):
-    """A commit was asked for, though one of the transaction's operations had been refused."""
 
 
 class Caller:
@@ -35,10 +35,17 @@ class Caller:
         self.workspace = gateway.workspace
         self._coordinator = gateway.coordinator
 
-    def owned(self, txn_id: str) -> Status:
-        return self._own(self.workspace.status(txn_id))
+    def registry(self) -> Registry:
+        if not self.principal.admin:
+            raise Forbidden("only the admin token may register, list and revoke agents")
+        return self.gateway.registry
 
-    def _own(self, status: Status) -> Status:
+    def revoke(self, agent_id: str) -> None:
+        if not self.registry().revoke(agent_id):
+            raise UnknownAgent(f"no agent is registered as {agent_id!r}")
+
+    def owned(self, txn_id: str) -> Status:
+        status = self.workspace.status(txn_id)
         self._require_owner(status.id, status.agent)
         return status
 
@@ -77,46 +84,54 @@ class Caller:
         return _begun(txn)
 
     def reopen(self, txn_id: str, timeout: float | None = 60.0) -> Reply:
-        txn = self.workspace.reopen(self.owned(txn_id).id, timeout=timeout)
+        self._require_writer()
+        old = self.owned(txn_id).id
+        kept = peek(self.workspace._store.layout.folder("kept", old)) or {}
+        txn = self.workspace.reopen(old, timeout=timeout)
+        refusals.inherit(txn, kept)
         return _begun(self._admitted(txn, keep=True))
 
     def stage(self, txn_id: str, op_type: Any, params: Any) -> Reply:
-        """Clients often ignore the reply, so a refusal is remembered and stops the commit."""
         txn = self.transaction(txn_id)
         try:
             reply = self._stage(txn, op_type, params)
-        except (ShadowError, OSError, KeyError, UnicodeError) as error:
-            self._remember(txn, op_type, params, str(error))
+        except Exception as error:
+            refusals.remember(txn, op_type, params, str(error) or repr(error))
             raise
-        self._remember(txn, op_type, params, None)
+        refusals.remember(txn, op_type, params, None)
         return reply
 
     def refuse(self, txn_id: str, op_type: Any, params: Any, why: str) -> None:
         """Note an operation that was refused before it got here, as a malformed one is."""
         with suppress(ShadowError):
-            self._remember(self.transaction(txn_id), op_type, params, why)
+            refusals.remember(self.transaction(txn_id), op_type, params, why)
 
     def _stage(self, txn: Transaction, op_type: Any, params: Any) -> Reply:
         self._require_writer()
         size = len(values.dump(params)) if op_type != "fs_write" else _length(params)
-        self.gateway.admit(self.principal.agent_id, txn._session.shadow, size)
-        return coordinator.staged(txn, op_type, params)
-
-    def _remember(self, txn: Transaction, op_type: Any, params: Any, why: str | None) -> None:
-        session = txn._session
-
-        def note() -> None:
-            refused = dict(session.shadow.info.get("refused", {}))
-            refused.pop(subject := _subject(txn, op_type, params), None)
-            session.shadow.note(refused=refused | ({subject: why[:300]} if why else {}))
-
-        if why or session.shadow.info.get("refused"):
-            with suppress(TransactionClosed):
-                session.look(note)
+        account = self.principal.agent_id, txn._session.shadow, size
+        self.gateway.admit(*account)
+        try:
+            return coordinator.staged(txn, op_type, params)
+        except BaseException:
+            self.gateway.refund(*account)
+            raise
 
     def alone(self, op_type: Any, params: Any) -> Reply:
         """One operation as a whole transaction. Without a condition, a conflict is tried again."""
-        return self._alone(lambda txn: self._stage(txn, op_type, params), _conditional(params))
+        conditional = _conditional(params)
+
+        def work(txn: Transaction) -> Reply:
+            try:
+                return self._stage(txn, op_type, params)
+            except (EditError, FileNotFoundError):
+                # Then the cause is that the file has moved on, and the client must read it again.
+                if conditional and self.workspace.version(params["path"]) != params["if_match"]:
+                    resource = plan.resource_of(txn._session.view.resolve(params["path"]))
+                    raise ConflictError([Conflict(resource, "modified")], txn.id) from None
+                raise
+
+        return self._alone(work, conditional)
 
     def _alone(self, work: Callable[[Transaction], Reply], once: bool = False) -> Reply:
         def attempt(txn: Transaction) -> Reply:
@@ -124,17 +139,18 @@ class Caller:
             reply = work(self._confined(txn))
             if self._needs_approval(txn):
                 txn.propose()
-                return {**reply, **_proposed(txn.id)}
+                return {**reply, **_proposed(txn)}
             return reply
 
         attempts = 1 if once else _ALONE_ATTEMPTS
         return self.workspace.atomically(attempt, self.principal.agent_id, attempts=attempts)
 
     def _needs_approval(self, txn: Transaction) -> bool:
-        exempt = self.principal.admin or not self.gateway.require_approval
-        return not exempt and (
-            txn._session.shadow.has_work or bool(txn._session.shadow.info.get("proposed"))
-        )
+        return self._supervised and txn._session.shadow.has_work
+
+    @property
+    def _supervised(self) -> bool:
+        return self.gateway.require_approval and not self.principal.admin
 
     def commit(
         self,
@@ -149,33 +165,46 @@ class Caller:
             txn = self.transaction(txn_id)
         except TransactionClosed:
             return self._coordinator.commit(txn_id)
-        info = txn._session.shadow.info
-        if info.get("proposed") and not self.principal.admin:
-            return _proposed(txn.id)
-        if (refused := info.get("refused")) and not ignore_refused:
-            listed = "; ".join(f"{subject}: {why}" for subject, why in refused.items())
-            raise Refused(
-                f"nothing was applied, since an operation was refused ({listed}). Stage it again, "
-                "roll back, or commit with ignore_refused."
-            )
-        if not self._needs_approval(txn):
-            return self._coordinator.commit(txn.id, message=message, merge=merge)
-        if merge or txn._session.shadow.options.merge:
-            txn.rebase()
-        txn.propose(message)
-        return _proposed(txn.id)
+        session, shadow = txn._session, txn._session.shadow
 
-    def propose(self, txn_id: str, message: str | None = None) -> Reply:
-        (txn := self.transaction(txn_id)).propose(message)
-        return _proposed(txn.id)
+        def decide() -> Reply:
+            if shadow.info.get("proposed") and not self.principal.admin:
+                return _proposed(txn)
+            self._require_whole(txn, ignore_refused)
+            if not self._needs_approval(txn):
+                return coordinator.settle(self.workspace, txn, message=message, merge=merge)
+            if merge or shadow.options.merge:
+                txn.rebase()
+            txn.propose(message)
+            return _proposed(txn)
+
+        if not self._supervised:
+            return decide()
+        try:  # Under its lock, or work staged just after the look would land unapproved.
+            return lifecycle.while_open(session.store, shadow, decide)
+        except TransactionClosed:
+            return self._coordinator.commit(txn.id)
+
+    def _require_whole(self, txn: Transaction, ignore_refused: bool) -> None:
+        if txn._session.shadow.has_work:
+            self._require_writer()
+        if not (ignore_refused or txn._session.shadow.info.get("proposed")):
+            refusals.require_none(txn)
+
+    def propose(
+        self, txn_id: str, message: str | None = None, *, ignore_refused: bool = False
+    ) -> Reply:
+        self._require_writer()
+        self._require_whole(txn := self.transaction(txn_id), ignore_refused)
+        if not txn._session.shadow.info.get("proposed"):
+            txn.propose(message)
+        return _proposed(txn)
 
     def rollback(self, txn_id: str) -> Reply:
         return self._coordinator.rollback(self.owned(txn_id).id)
 
     def status(self, txn_id: str) -> Reply:
-        reply = self._coordinator.status(txn_id)
-        self._require_owner(reply["txn_id"], reply["agent_id"])
-        return reply
+        return coordinator.described(self.owned(txn_id))
 
     def extend(self, txn_id: str, seconds: float) -> Reply:
         self.transaction(txn_id).extend(seconds)
@@ -196,6 +225,16 @@ class Caller:
 
     def resolve(self, txn_id: str, path: str, side: str) -> None:
         self.transaction(txn_id).resolve(path, side)
+
+    def discard(self, txn_id: str, path: str) -> None:
+        txn = self.transaction(txn_id)
+
+        def unstage() -> None:
+            if not self.principal.admin:  # A proposal must stay what its reviewer was shown.
+                txn._session.require_unfrozen()
+            txn.discard(path)
+
+        txn._session.look(unstage)
 
     def receive(self, txn_id: str, limit: int | None = None) -> list[Any]:
         self._require_writer()
@@ -227,8 +266,13 @@ def _begun(txn: Transaction) -> Reply:
     return {"txn_id": txn.id, "timeout_seconds": int(timeout or 0) if whole else timeout}
 
 
-def _proposed(txn_id: str) -> Reply:
-    return {"ok": True, "txn_id": txn_id, "status": "proposed"}
+def _proposed(txn: Transaction) -> Reply:
+    return {
+        "ok": True,
+        "txn_id": txn.id,
+        "ops_count": txn._session.shadow.ops,
+        "status": "proposed",
+    }
 
 
 def _length(params: Any) -> int:
@@ -238,17 +282,3 @@ def _length(params: Any) -> int:
 
 def _conditional(params: Any) -> bool:
     return isinstance(params, Mapping) and params.get("if_match") is not None
-
-
-def _subject(txn: Transaction, op_type: Any, params: Any) -> str:
-    """What an operation was about, as far as can be told even of a bad one."""
-    params = params if isinstance(params, Mapping) else {}
-    if isinstance(path := params.get("path"), str):
-        with suppress(ShadowError, OSError):
-            path = txn._session.view.resolve(path)
-        return f"fs:{path[:300]}"
-    if isinstance(key := params.get("key"), str):
-        return f"{'shared' if params.get('shared') else 'memory'}:{key[:300]}"
-    if isinstance(recipient := params.get("to_id"), str):
-        return f"message to {recipient[:300]}"
-    return f"operation {str(op_type)[:80]}"

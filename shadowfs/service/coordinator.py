@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from shadowfs.core.errors import ConflictError, TransactionClosed
 from shadowfs.core.paths import PathArg
+from shadowfs.core.status import Status
 from shadowfs.service import operations
 from shadowfs.transaction import Transaction
 from shadowfs.workspace import Workspace
@@ -44,17 +45,10 @@ class TransactionCoordinator:
     def commit(self, txn_id: str, **commit_args: Any) -> Reply:
         """Sent again, it gives the same answer and applies nothing twice."""
         try:
-            receipt = self._open(txn_id).commit(**commit_args)
-            return _committed(receipt.id, receipt.ops_count, receipt.warnings)
-        except ConflictError:
-            pass
+            txn = self._open(txn_id)
         except TransactionClosed as closed:
-            if closed.reason not in ("committed", "conflict"):
-                raise
-        status = self.workspace.status(txn_id)
-        if status.state == "committed":
-            return _committed(status.id, status.ops_count, status.warnings)
-        return {"ok": False, "txn_id": status.id, "conflicts": list(status.conflicts)}
+            return _outcome(self.workspace, txn_id, closed)
+        return settle(self.workspace, txn, **commit_args)
 
     def rollback(self, txn_id: str, reason: str = "explicit") -> Reply:
         try:
@@ -66,25 +60,46 @@ class TransactionCoordinator:
         return {"ok": True, "txn_id": status.id, "reason": status.reason}
 
     def status(self, txn_id: str) -> Reply:
-        status = self.workspace.status(txn_id)
-        return {
-            "txn_id": status.id,
-            "agent_id": status.agent,
-            "status": status.state,
-            "created_at": status.created_at,
-            "timeout_at": status.timeout_at,
-            "committed_at": status.closed_at if status.state == "committed" else None,
-            "rolled_back_at": status.closed_at if status.state == "rolled_back" else None,
-            "rollback_reason": status.reason,
-            "conflict_resources": list(status.conflicts),
-            "ops_count": status.ops_count,
-            "expires_in_seconds": status.expires_in_seconds,
-        }
+        return described(self.workspace.status(txn_id))
+
+
+def described(status: Status) -> Reply:
+    return {
+        "txn_id": status.id,
+        "agent_id": status.agent,
+        "status": status.state,
+        "created_at": status.created_at,
+        "timeout_at": status.timeout_at,
+        "committed_at": status.closed_at if status.state == "committed" else None,
+        "rolled_back_at": status.closed_at if status.state == "rolled_back" else None,
+        "rollback_reason": status.reason,
+        "conflict_resources": list(status.conflicts),
+        "ops_count": status.ops_count,
+        "expires_in_seconds": status.expires_in_seconds,
+    }
 
 
 def staged(txn: Transaction, op_type: str, params: Mapping[str, Any]) -> Reply:
     reply = {"ok": True, "staged": op_type, "resource": operations.apply(txn, op_type, params)}
     return {**reply, "txn_id": txn.id, "ops_count": txn._session.shadow.ops}
+
+
+def settle(workspace: Workspace, txn: Transaction, **commit_args: Any) -> Reply:
+    try:
+        receipt = txn.commit(**commit_args)
+    except (ConflictError, TransactionClosed) as error:
+        return _outcome(workspace, txn.id, error)
+    return _committed(receipt.id, receipt.ops_count, receipt.warnings)
+
+
+def _outcome(workspace: Workspace, txn_id: str, error: Exception) -> Reply:
+    """From the record, so that it is the same however often it is asked for."""
+    if isinstance(error, TransactionClosed) and error.reason not in ("committed", "conflict"):
+        raise error
+    status = workspace.status(txn_id)
+    if status.state == "committed":
+        return _committed(status.id, status.ops_count, status.warnings)
+    return {"ok": False, "txn_id": status.id, "conflicts": list(status.conflicts)}
 
 
 def _committed(txn_id: str, ops_count: int, warnings: Iterable[str]) -> Reply:

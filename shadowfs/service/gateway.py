@@ -16,6 +16,10 @@ MAX_OPEN = 256
 MAX_STAGED_BYTES = 1 << 30
 
 
+class TooMany(LimitError):
+    """The agent has too much under way. It can go on once some of that has ended."""
+
+
 class Gateway:
     def __init__(
         self,
@@ -45,19 +49,18 @@ class Gateway:
             held = self._open[agent_id]
             for each in [each for each in held if each.outcome is not None]:
                 del held[each]
-            if self._excess(held, shadow, size):  # Some may have been ended by another process.
+            if _excess(held, shadow, size):  # Some may have been ended by another process.
                 for each in [each for each in held if not each.is_there]:
                     del held[each]
-            if excess := self._excess(held, shadow, size):
-                raise LimitError(f"this agent has {excess}; commit or roll back some first")
+            if excess := _excess(held, shadow, size):
+                raise excess
             held[shadow] = held.get(shadow, 0) + size
 
-    def _excess(self, held: dict[Shadow, int], shadow: Shadow, size: int) -> str | None:
-        if shadow not in held and len(held) >= MAX_OPEN:
-            return f"{MAX_OPEN} open transactions and proposals, which is the limit"
-        if sum(held.values()) + size > MAX_STAGED_BYTES:
-            return f"reached the limit of {MAX_STAGED_BYTES >> 20} MiB staged at once"
-        return None
+    def refund(self, agent_id: str, shadow: Shadow, size: int) -> None:
+        """Take back the bytes of an operation that was refused after all."""
+        with self._mutex:
+            if shadow in (held := self._open[agent_id]):
+                held[shadow] -= size
 
     def close(self) -> None:
         """Stopping is a restart to the clients: their work is kept, under that reason."""
@@ -66,3 +69,14 @@ class Gateway:
                 with suppress(ShadowError, OSError):  # The next open rolls it back instead.
                     self.coordinator.rollback(shadow.id, "server_restart")
         self.coordinator.close()
+
+
+def _excess(held: dict[Shadow, int], shadow: Shadow, size: int) -> LimitError | None:
+    way_out = "which is the limit; commit or roll back some first"
+    if shadow not in held and len(held) >= MAX_OPEN:
+        return TooMany(f"this agent has {MAX_OPEN} open transactions and proposals, {way_out}")
+    if sum(held.values()) + size > MAX_STAGED_BYTES:
+        return LimitError(
+            f"this agent would have over {MAX_STAGED_BYTES >> 20} MiB staged, {way_out}"
+        )
+    return None

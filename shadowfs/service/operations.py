@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shadowfs.core import plan
-from shadowfs.core.errors import InvalidValue
+from shadowfs.core.errors import InvalidValue, ShadowError
 from shadowfs.transaction import Transaction
 from shadowfs_memstore import Space
 
@@ -16,6 +16,11 @@ Params = Mapping[str, Any]
 Types = Mapping[str, type | tuple[type, ...]]
 BROADCAST = "broadcast"
 _NUMBER = (int, float)
+
+
+class UnknownKey(ShadowError, KeyError):
+    def __str__(self) -> str:
+        return f"the memory has no key {self.args[0]!r}"
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,10 @@ def _memory_set(txn: Transaction, params: Params) -> str:
 
 
 def _memory_delete(txn: Transaction, params: Params) -> str:
-    del (txn.shared_memory if params.get("shared") else txn.memory)[params["key"]]
+    try:
+        del (txn.shared_memory if params.get("shared") else txn.memory)[params["key"]]
+    except KeyError:
+        raise UnknownKey(params["key"]) from None
     return _memory_resource(txn, params)
 
 
@@ -86,14 +94,18 @@ OPERATIONS = {
     "fs_rename": Operation(
         lambda txn, p: txn.rename(p["path"], p["to"]), {"path": str, "to": str}, {"if_match": str}
     ),
-    "fs_mkdir": Operation(lambda txn, p: txn.mkdir(p["path"], exist_ok=True), {"path": str}),
+    "fs_mkdir": Operation(
+        lambda txn, p: txn.mkdir(p["path"], exist_ok=True), {"path": str}, {"if_match": str}
+    ),
     "fs_chmod": Operation(
         lambda txn, p: txn.chmod(p["path"], p["mode"]),
         {"path": str, "mode": int},
         {"if_match": str},
     ),
     "fs_symlink": Operation(
-        lambda txn, p: txn.symlink(p["path"], p["target"]), {"path": str, "target": str}
+        lambda txn, p: txn.symlink(p["path"], p["target"]),
+        {"path": str, "target": str},
+        {"if_match": str},
     ),
     "memory_set": Operation(_memory_set, {"key": str, "content": object}, {"shared": bool}),
     "memory_delete": Operation(_memory_delete, {"key": str}, {"shared": bool}),
@@ -129,13 +141,13 @@ def apply(txn: Transaction, op_type: str, params: Params) -> str:
         return operation.run(txn, params) or ""
     session = txn._session
     follow = op_type in ("fs_write", "fs_edit", "fs_chmod")
-    path = session.look(lambda: session.view.resolve(params["path"], follow=follow))
 
     # Nobody may commit between the write and its condition.
-    def both() -> None:
+    def both() -> str:
+        path = session.view.resolve(params["path"], follow=follow)
         operation.run(txn, params)
-        if "if_match" in operation.optional and params.get("if_match") is not None:
+        if params.get("if_match") is not None:
             session.stager.expect_at(path, params["if_match"])
+        return path
 
-    session.look(both)
-    return plan.resource_of(path)
+    return plan.resource_of(session.look(both))

@@ -10,14 +10,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import shadowfs_mailbox as mail
-from shadowfs.core import documents, fingerprint, osfs, paths
+from shadowfs.core import documents, events, fingerprint, lifecycle, osfs, paths, status
 from shadowfs.core.commit import Receipt
-from shadowfs.core.errors import LimitError
+from shadowfs.core.errors import InvalidValue, LimitError
 from shadowfs.core.events import Event
 from shadowfs.core.fingerprint import DIR, FILE, LINK
 from shadowfs.core.plan import Change
 from shadowfs.core.reading import Reader
 from shadowfs.service.caller import Caller
+from shadowfs.service.coordinator import Reply, described
 
 T = TypeVar("T")
 MAX_READ_BYTES = 64 << 20
@@ -93,9 +94,10 @@ class Viewer:
     def messages(
         self, *, unread_only: bool, limit: int | None
     ) -> tuple[list[tuple[mail.Message, bool]], dict[str, int]]:
-        """The oldest messages, each with whether it had been read, and the counts afterwards.
+        """Messages in order, each with whether it had been read, and the counts afterwards.
 
-        They are marked as read, and stay in the inbox until a transaction receives them.
+        A limit keeps the oldest unread ones, and then the newest of the rest. They are
+        marked as read, and stay in the inbox until a transaction receives them.
         """
         store, agent = self._workspace._store, self._principal.agent_id
         marks = f"{store.layout.state}/read/{mail.inbox_folder(agent).rpartition('/')[2]}"
@@ -103,14 +105,21 @@ class Viewer:
             waiting, read = self._workspace.inbox(agent), set[str]()
             with suppress(FileNotFoundError, ValueError):
                 read = set(json.loads(osfs.read(marks))) & {message.id for message in waiting}
-            chosen = [(m, m.id in read) for m in waiting if not (unread_only and m.id in read)][
-                :limit
-            ]
+            wanted = [m.id for m in waiting if m.id not in read]
+            wanted += [] if unread_only else [m.id for m in reversed(waiting) if m.id in read]
+            shown = set(wanted[:limit])
+            chosen = [(m, m.id in read) for m in waiting if m.id in shown]
             if not all(was_read for _, was_read in chosen):
                 read.update(message.id for message, _ in chosen)
                 documents.make_folder(store, "read")
                 osfs.write_atomically(marks, json.dumps(sorted(read)).encode(), durable=False)
         return chosen, {"total": len(waiting), "unread": len(waiting) - len(read)}
+
+    def transactions(self) -> list[Reply]:
+        """Those that are open, proposed or have kept work, oldest first."""
+        lifecycle.reap(store := self._workspace._store)
+        me = self._principal
+        return [described(s) for s in status.current(store) if me.admin or s.agent == me.agent_id]
 
     def history(self, given: str | None = None, limit: int | None = None) -> list[Receipt]:
         if given is not None:
@@ -138,3 +147,17 @@ class Viewer:
 
     def events(self, since: int | float | None = None) -> list[Event]:
         return [event for event in self._workspace.events(since) if self.may_see(event)]
+
+    def place(self, after: int | None) -> int:
+        """Where following starts: after an event's id, or else now."""
+        store = self._workspace._store
+        if after is None:
+            return store.position() - 1
+        if after >= store.tail().end:
+            raise InvalidValue(f"no event has the id {after} yet; start again without an id")
+        return after
+
+    def follow(self, place: int) -> tuple[list[Event], int]:
+        """The events after a place, and the place to go on from."""
+        found = events.after(self._workspace._store, place)
+        return list(filter(self.may_see, found)), found[-1].id if found else place

@@ -1,0 +1,1 @@
+"""The HTTP server. Its routes translate to `Caller` and `Viewer`, and hold no rules."""

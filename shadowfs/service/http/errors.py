@@ -1,0 +1,80 @@
+"""The status and `detail` that each failure answers with."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import HTTPException, Response
+from fastapi.exceptions import RequestValidationError
+
+from shadowfs.core.errors import (
+    ConflictError,
+    LockTimeout,
+    RecoveryError,
+    ShadowError,
+    UnknownTransaction,
+)
+from shadowfs.service.access import Forbidden, UnknownAgent
+from shadowfs.service.gateway import TooMany
+from shadowfs.service.operations import UnknownKey
+
+EXPECTED = (ShadowError, OSError, UnicodeError, HTTPException, RequestValidationError)
+MISSING = (FileNotFoundError, UnknownKey)
+_STATUSES: list[tuple[Any, int]] = [
+    (Forbidden, 403),
+    ((UnknownTransaction, UnknownAgent, *MISSING), 404),
+    (TooMany, 429),
+    ((LockTimeout, RecoveryError), 503),
+]
+_OUR_TROUBLE = {errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.repr}
+
+
+# ASCII, since a file name that is not UTF-8 has only an escaped form.
+encode = json.JSONEncoder(default=_fields, separators=(",", ":")).encode
+
+
+def answer(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(encode(data), status, headers, "application/json")
+
+
+def describe(error: Exception) -> Any:
+    if isinstance(error, HTTPException):
+        return error.detail
+    if isinstance(error, ConflictError):
+        resources = [conflict.resource for conflict in error.conflicts]
+        return {"ok": False, "txn_id": error.txn_id, "conflicts": resources}
+    if isinstance(error, RequestValidationError):
+        return "; ".join(map(_invalid, error.errors()[:10]))
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def _invalid(problem: Mapping[str, Any]) -> str:
+    """Pydantic's own report repeats the input, which may be huge."""
+    source, *names = problem["loc"]
+    if not names:
+        return "the body must be a JSON object"
+    return f"{'.'.join(map(str, names))} in the {source}: {problem['msg']}"
+
+
+def _status(error: Exception) -> int:
+    if isinstance(error, HTTPException):
+        return error.status_code
+    if isinstance(error, ConflictError):
+        return 409
+    if isinstance(error, OSError) and error.errno in _OUR_TROUBLE:
+        return 503
+    return next((status for kinds, status in _STATUSES if isinstance(error, kinds)), 400)
+
+
+def failure(error: Exception) -> Response:
+    return answer({"detail": describe(error)}, _status(error))

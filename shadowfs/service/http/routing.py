@@ -1,0 +1,155 @@
+"""How a route runs: a bounded body, a thread of its own, and a refusal that is remembered."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Coroutine
+from functools import cached_property, partial, wraps
+from typing import Annotated, Any, TypeVar
+
+import anyio.to_thread
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.datastructures import Headers, QueryParams
+
+from shadowfs.service.caller import Caller
+from shadowfs.service.http import door, errors, replies
+from shadowfs.service.http.body import Body
+from shadowfs.service.viewer import Viewer
+
+T = TypeVar("T")
+Endpoint = Callable[..., Any]
+Limit = Annotated[int | None, Query(ge=0, le=1 << 31, description="Give at most this many.")]
+Within = Annotated[str | None, Query(description="Work inside this transaction.")]
+
+_FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": replies.Failure, "description": "Refused; `detail` says why."},
+    503: {"model": replies.Failure, "description": "The workspace is busy, full or damaged."},
+}
+# Requests that wait for a commit must never hold the last thread that the commit needs. The bound
+# is on each agent's requests instead.
+_THREADS = anyio.CapacityLimiter(math.inf)
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=_THREADS)
+
+
+class Call(Request):
+    """A request from a known agent, whose body has been parsed."""
+
+    value: Any = None
+
+    @property
+    def caller(self) -> Caller:
+        caller: Caller = self.scope["caller"]
+        return caller
+
+    @property
+    def viewer(self) -> Viewer:
+        return Viewer(self.caller)
+
+    @cached_property
+    def headers(self) -> Headers:
+        """Bodies are JSON whatever their label, since `curl -d` calls them forms."""
+        return Headers(raw=[(b"content-type", b"application/json"), *self.scope["headers"]])
+
+    @cached_property
+    def query_params(self) -> QueryParams:
+        """A blank one counts as absent, but a blank `txn_id` must not mean "commit at once"."""
+        given = QueryParams(self.scope["query_string"]).multi_items()
+        return QueryParams([(name, value) for name, value in given if value or name == "txn_id"])
+
+    async def body(self) -> bytes:
+        return b"" if self.value is None else b"parsed"
+
+    async def json(self) -> Any:
+        return self.value
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, stages = super().get_route_handler(), getattr(self.endpoint, "stages", None)
+        takes_body = self.body_field is not None
+
+        async def guarded(request: Request) -> Response:
+            call = Call(request.scope, request.receive)
+            body = Body(call)
+            try:
+                if call.scope.get("crowded"):
+                    detail = f"this agent has {door.MAX_REQUESTS} requests and streams under way"
+                    raise HTTPException(429, f"{detail}, which is the limit; wait for some to end")
+                call.value = await body.read() if takes_body else None
+                return await handle(call)
+            except (HTTPException, RequestValidationError) as error:
+                if stages is not None:
+                    await _refuse(call, body, stages, str(errors.describe(error)))
+                return errors.failure(error)
+
+        return guarded
+
+
+async def _refuse(call: Call, body: Body, op_type: str, why: str) -> None:
+    """An operation that never reached its route must stop the commit like any other."""
+    in_url = dict(call.query_params) if call.method == "DELETE" else {}
+    in_url.update(call.path_params)
+    fields = await body.salvage(drain="txn_id" not in in_url) | in_url
+    if isinstance(txn_id := fields.get("txn_id"), str):
+        params = fields.get("params", fields)
+        await in_thread(
+            partial(call.caller.refuse, txn_id, fields.get("op_type", op_type), params, why)
+        )
+
+
+def _threaded(function: Endpoint) -> Endpoint:
+    def run(arguments: dict[str, Any]) -> Response:
+        try:
+            reply = function(**arguments)
+        except errors.EXPECTED as error:
+            return errors.failure(error)
+        return errors.answer(reply, 202 if reply.get("ok") and "status" in reply else 200)
+
+    @wraps(function)
+    async def endpoint(**arguments: Any) -> Response:
+        return await in_thread(partial(run, arguments))
+
+    return endpoint
+
+
+class Routes:
+    """One module's routes. A plain function runs in a thread, and its dict is the answer."""
+
+    def __init__(self, tag: str) -> None:
+        self._tag = tag
+        self._routes: list[tuple[str, Endpoint, dict[str, Any]]] = []
+
+    def __call__(
+        self, line: str, gives: Any, *, stages: str | None = None, commits: bool = False
+    ) -> Callable[[Endpoint], Endpoint]:
+        """`stages` is the operation that it stages. One that `commits` may make a proposal."""
+        method, path = line.split()
+        settings: dict[str, Any] = {"methods": [method], "response_model": gives}
+        settings["responses"] = responses = dict(_FAILURES)
+        if commits:
+            responses[202] = {"model": replies.Proposed, "description": "It awaits approval."}
+        if gives is None:
+            settings["response_class"] = Response
+            responses[200] = {"content": {"text/event-stream": {}}}
+
+        def add(function: Endpoint) -> Endpoint:
+            endpoint: Any = (
+                function if inspect.iscoroutinefunction(function) else _threaded(function)
+            )
+            endpoint.stages = stages
+            self._routes.append((path, endpoint, settings | {"operation_id": function.__name__}))
+            return function
+
+        return add
+
+    def add_to(self, app: FastAPI) -> None:
+        for path, endpoint, settings in self._routes:
+            app.router.add_api_route(
+                path, endpoint, tags=[self._tag], route_class_override=_Route, **settings
+            )
