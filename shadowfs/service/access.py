@@ -82,13 +82,14 @@ def _hash(token: str) -> str:
 
 
 class Registry:
-    """One file for each token in `.shadowfs/agents`, read afresh, so a revocation acts at once."""
+    """One file for each token in `.shadowfs/agents`, looked at afresh, so a revocation acts at once."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._folder = f"{store.layout.state}/agents"
         self.admin_token_file = f"{store.layout.state}/admin-token"
         self._admin_hash: str | None = None
+        self._loaded: dict[str, tuple[object, tuple[str, Principal]]] = {}
 
     def enable_admin(self, token: str | None) -> None:
         """Without a token from the operator, use the one in `admin_token_file`, made if need be."""
@@ -116,11 +117,14 @@ class Registry:
 
     def _load(self, key: str) -> tuple[str, Principal] | None:
         try:
-            record = json.loads(osfs.read(f"{self._folder}/{key}"))
-            hashed, prefixes = record.pop("hash"), record.pop("prefixes")
-            return hashed, Principal(
-                **record, prefixes=None if prefixes is None else tuple(prefixes)
-            )
+            info = os.stat(path := f"{self._folder}/{key}")
+            stamp = info.st_ino, info.st_size, info.st_ctime_ns  # A revocation changes the size.
+            if (known := self._loaded.get(key)) is None or known[0] != stamp:
+                record = json.loads(osfs.read(path))
+                hashed, prefixes = record.pop("hash"), record.pop("prefixes")
+                made = Principal(**record, prefixes=None if prefixes is None else tuple(prefixes))
+                self._loaded[key] = known = stamp, (hashed, made)
+            return known[1]
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from shadowfs.core import lifecycle, plan, recovery, values
+from shadowfs.core import lifecycle, paths, plan, recovery, values
 from shadowfs.core.errors import (
     Conflict,
     ConflictError,
@@ -188,6 +188,11 @@ class Caller:
     def _require_whole(self, txn: Transaction, ignore_refused: bool) -> None:
         if txn._session.shadow.has_work:
             self._require_writer()
+        # It may have been staged under the same name with wider rights.
+        for path, node in () if self.principal.admin else list(txn._session.shadow.nodes.items()):
+            emptied = node == REMOVED and not self.principal.sees(path)  # As by an undo.
+            if not paths.is_internal(path):
+                self.principal.permit(path, None if emptied else node)
         if not (ignore_refused or txn._session.shadow.info.get("proposed")):
             refusals.require_none(txn)
 
@@ -201,7 +206,9 @@ class Caller:
         return _proposed(txn)
 
     def rollback(self, txn_id: str) -> Reply:
-        return self._coordinator.rollback(self.owned(txn_id).id)
+        if (status := self.owned(txn_id)).ops_count:
+            self._require_writer()
+        return self._coordinator.rollback(status.id)
 
     def status(self, txn_id: str) -> Reply:
         return coordinator.described(self.owned(txn_id))
@@ -221,12 +228,15 @@ class Caller:
             return self.workspace._kept_conflicts(txn_id)
 
     def rebase(self, txn_id: str) -> list[Conflict]:
+        self._require_writer()
         return self.transaction(txn_id).rebase()
 
     def resolve(self, txn_id: str, path: str, side: str) -> None:
+        self._require_writer()
         self.transaction(txn_id).resolve(path, side)
 
     def discard(self, txn_id: str, path: str) -> None:
+        self._require_writer()
         txn = self.transaction(txn_id)
 
         def unstage() -> None:
@@ -254,10 +264,11 @@ class Caller:
         txn = self._admitted(self.workspace.begin(self.principal.agent_id, timeout=None))
         try:
             undoing.stage(txn._session, position, record)
+            return self.commit(txn.id, message=f"Undo {record['id']}", merge=merge)
         except BaseException:
-            txn.rollback("error")
+            with suppress(TransactionClosed):
+                txn.rollback("error")
             raise
-        return self.commit(txn.id, message=f"Undo {record['id']}", merge=merge)
 
 
 def _begun(txn: Transaction) -> Reply:

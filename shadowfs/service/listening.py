@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import gc
 import ipaddress
 import logging
 import resource
@@ -38,14 +39,12 @@ def listen(
     _allow_many_files()
     with _bound(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        if certfile is None and not ipaddress.ip_address(address).is_loopback:
-            say(
-                f"warning: {address} is not a loopback address and there is no TLS, so tokens and "
-                "files cross the network in the clear; pass --tls-cert and --tls-key"
-            )
+        if text := warning(address, tls=certfile is not None):
+            say(text)
         shown = f"[{address}]" if ":" in address else address
         server = _Server(config, f"{'https' if certfile else 'http'}://{shown}:{port}{path}")
         stopping.clear()
+        gc.freeze()  # Or each full collection walks all that the frameworks have built.
         # uvicorn raises the signal again once it has stopped, which would skip our caller's close.
         numbers = (signal.SIGINT, signal.SIGTERM)
         before = [signal.signal(number, server.handle_exit) for number in numbers]
@@ -54,6 +53,15 @@ def listen(
         finally:
             for number, handler in zip(numbers, before, strict=True):
                 signal.signal(number, handler)
+
+
+def warning(address: str, *, tls: bool) -> str | None:
+    if tls or ipaddress.ip_address(address).is_loopback:
+        return None
+    return (
+        f"warning: {address} is not a loopback address and there is no TLS, so tokens and files "
+        "cross the network in the clear; pass --tls-cert and --tls-key"
+    )
 
 
 def say(text: str) -> None:

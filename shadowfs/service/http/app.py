@@ -26,6 +26,7 @@ def make_app(gateway: Gateway) -> FastAPI:
     for module in (transactions, files, agents, events):
         module.route.add_to(app)
     app.get(door.HEALTH, response_model=replies.Done, openapi_extra={"security": []})(health)
+    app.add_exception_handler(Exception, errors.fault)
     app.add_middleware(door.Door, gateway)
     describe = app.openapi
 

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from shadowfs.service.caller import Caller
 from shadowfs.service.gateway import Gateway
 from shadowfs.service.http.errors import answer
+from shadowfs.service.http.threads import Threads
 
 MAX_REQUESTS = 512
 HEALTH, PAGE, SPEC = "/health", "/docs", "/openapi.json"
@@ -31,6 +32,7 @@ class Door:
         self._app = app
         self._gateway = gateway
         self._requests: Counter[str] = Counter()
+        self._threads = Threads()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or (scope["method"], scope["path"]) == ("GET", HEALTH):
@@ -45,6 +47,7 @@ class Door:
                 {"WWW-Authenticate": f'{scheme} realm="shadowfs"'},
             )(scope, receive, send)
         scope["caller"] = Caller(self._gateway, principal)
+        scope["threads"] = self._threads
         scope["crowded"] = self._requests[principal.agent_id] >= MAX_REQUESTS
         self._requests[principal.agent_id] += 1
         try:

@@ -78,3 +78,7 @@ def _status(error: Exception) -> int:
 
 def failure(error: Exception) -> Response:
     return answer({"detail": describe(error)}, _status(error))
+
+
+def fault(_: object, error: Exception) -> Response:
+    return answer({"detail": f"a fault in shadowfs ({type(error).__name__}); see its log"}, 500)

@@ -14,7 +14,7 @@ from shadowfs.core.events import Event
 from shadowfs.service import listening
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.http import door, errors, replies
-from shadowfs.service.http.routing import Call, Limit, Routes, in_thread
+from shadowfs.service.http.routing import Call, Limit, Routes
 
 route = Routes("events")
 After = Annotated[int | None, Query(ge=-1, description="Start after the event with this id.")]
@@ -75,7 +75,7 @@ async def event_stream(
     """Server-sent events from now on, or from after an id."""
     given = after if last_event_id is None else last_event_id
     try:
-        start = await in_thread(partial(call.viewer.place, given))
+        start = await call.in_thread(partial(call.viewer.place, given))
     except errors.EXPECTED as error:
         return errors.failure(error)
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -91,7 +91,7 @@ async def _stream(call: Call, place: int, types: str) -> AsyncIterator[str]:
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(news.set)
 
-    unsubscribe = await in_thread(partial(gateway.workspace.subscribe, wake))
+    unsubscribe = await call.in_thread(partial(gateway.workspace.subscribe, wake))
     try:
         yield f"id: {place}\n\n"  # A client that loses the stream before any event resumes here.
         news.set()
@@ -100,7 +100,7 @@ async def _stream(call: Call, place: int, types: str) -> AsyncIterator[str]:
             text = ""
             if news.is_set():
                 news.clear()
-                events, place = await in_thread(partial(call.viewer.follow, place))
+                events, place = await call.in_thread(partial(call.viewer.follow, place))
                 text = "".join(map(_frame, _chosen(events, types)))
             if text or time.monotonic() > spoke_at + _HEARTBEAT_SECONDS:
                 yield text or ":\n\n"

@@ -1,4 +1,4 @@
-"""The answers, as the OpenAPI page shows them. The tests hold the routes to these."""
+"""The answers, as the OpenAPI page shows them."""
 
 from typing import Any, Literal
 

@@ -1,14 +1,12 @@
-"""How a route runs: a bounded body, a thread of its own, and a refusal that is remembered."""
+"""How a route runs: a bounded body, a thread, and a refusal that is remembered."""
 
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial, wraps
 from typing import Annotated, Any, TypeVar
 
-import anyio.to_thread
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
@@ -17,6 +15,7 @@ from starlette.datastructures import Headers, QueryParams
 from shadowfs.service.caller import Caller
 from shadowfs.service.http import door, errors, replies
 from shadowfs.service.http.body import Body
+from shadowfs.service.http.threads import Threads
 from shadowfs.service.viewer import Viewer
 
 T = TypeVar("T")
@@ -28,13 +27,6 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": replies.Failure, "description": "Refused; `detail` says why."},
     503: {"model": replies.Failure, "description": "The workspace is busy, full or damaged."},
 }
-# Requests that wait for a commit must never hold the last thread that the commit needs. The bound
-# is on each agent's requests instead.
-_THREADS = anyio.CapacityLimiter(math.inf)
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=_THREADS)
 
 
 class Call(Request):
@@ -50,6 +42,10 @@ class Call(Request):
     @property
     def viewer(self) -> Viewer:
         return Viewer(self.caller)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        threads: Threads = self.scope["threads"]
+        return await threads.run(work)
 
     @cached_property
     def headers(self) -> Headers:
@@ -98,7 +94,7 @@ async def _refuse(call: Call, body: Body, op_type: str, why: str) -> None:
     fields = await body.salvage(drain="txn_id" not in in_url) | in_url
     if isinstance(txn_id := fields.get("txn_id"), str):
         params = fields.get("params", fields)
-        await in_thread(
+        await call.in_thread(
             partial(call.caller.refuse, txn_id, fields.get("op_type", op_type), params, why)
         )
 
@@ -113,7 +109,8 @@ def _threaded(function: Endpoint) -> Endpoint:
 
     @wraps(function)
     async def endpoint(**arguments: Any) -> Response:
-        return await in_thread(partial(run, arguments))
+        call: Call = arguments["call"]
+        return await call.in_thread(partial(run, arguments))
 
     return endpoint
 
