@@ -6,9 +6,13 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from shadowfs.core import native
+
+_SET_PARENT_DEATH_SIGNAL = 1
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _WITHOUT_CORE = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGKILL, signal.SIGPIPE)
@@ -27,13 +31,28 @@ def launch(argv: Any, **arguments: Any) -> subprocess.CompletedProcess[bytes]:
     heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, pass_on) for number in heeded}
     try:
-        child = subprocess.Popen(argv, close_fds=False, **arguments)
+        prepare = _tied(arguments.pop("preexec_fn", None))
+        child = subprocess.Popen(argv, close_fds=False, preexec_fn=prepare, **arguments)
         for number in early:
             child.send_signal(number)
         return subprocess.CompletedProcess(argv, child.wait())
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _tied(first: Callable[[], None] | None) -> Callable[[], None] | None:
+    """SIGKILL cannot be passed on, but Linux can send it when this process dies."""
+    if sys.platform != "linux":
+        return first
+    prctl = native.libc().prctl
+
+    def prepare() -> None:
+        if first is not None:
+            first()
+        prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
+
+    return prepare
 
 
 def _has_terminal() -> bool:

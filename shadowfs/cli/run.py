@@ -14,10 +14,12 @@ from shadowfs.cli.app import ERROR, Call, command
 from shadowfs.core.errors import ShadowError, TransactionClosed
 
 if TYPE_CHECKING:
+    from shadowfs.revise.diffing import Diff
     from shadowfs.run.running import Ran
     from shadowfs.transaction import Transaction
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
+_INTERRUPTED = -2  # As if by SIGINT.
 _REBASES = 5
 _LISTED = 20
 
@@ -30,6 +32,10 @@ check_option = click.option(
 
 class _DryRun(Exception):
     pass
+
+
+class _Refused(Exception):
+    """Why the work of a command that succeeded is not applied."""
 
 
 @command(context_settings={"allow_interspersed_args": False})
@@ -72,6 +78,8 @@ def run(call: Call, argv: tuple[str, ...], **options: Any) -> None:
         )
     if options["exit_code"] and not options["dry_run"]:
         raise click.UsageError("--exit-code goes with --dry-run")
+    if options["review"] and call.json:
+        raise click.UsageError("--review asks a person, so it does not go with --json")
     job = _Job(call, list(argv), options)
     status = job.dry_run() if options["dry_run"] else job.add() if call.txn_id else job.commit()
     if status:
@@ -97,8 +105,9 @@ class _Job:
 
     def _run(self) -> int:
         call, name = self._call, self._argv[0]
+        stdout = sys.stderr if call.json else None  # Or the reply could not be parsed.
         try:
-            self._ran = start(call, self._txn, self._argv, self._options["backend"])
+            self._ran = start(call, self._txn, self._argv, self._options["backend"], stdout=stdout)
         except OSError as error:
             if os.path.basename(str(error.filename)) != os.path.basename(name):
                 raise
@@ -107,7 +116,7 @@ class _Job:
         return self._ran.returncode
 
     def _report(self, status: int, text: str | None = None, **more: Any) -> int:
-        """On standard error, since standard output is the command's."""
+        """Text goes to standard error, since standard output is the command's."""
         backend = self._ran and self._ran.backend
         if self._call.json:
             reply = {"ok": not status, "id": self._txn.id, "returncode": status}
@@ -121,11 +130,11 @@ class _Job:
         return self._report(status, changes=self._txn.changes() if self._call.json else None)
 
     def dry_run(self) -> int:
-        txn, check = self._txn, self._options["check"]
+        txn, check, backend = self._txn, self._options["check"], self._options["backend"]
         with suppress(_DryRun), txn.savepoint():
             status = self._run()
             patch, changes = txn.diff(), txn.changes()
-            if check and not status and not passes(self._call, txn, check, merge=False):
+            if check and not status and not passes(self._call, txn, check, False, backend):
                 status = ERROR
             raise _DryRun
         if not self._call.txn_id:
@@ -139,30 +148,49 @@ class _Job:
         import shlex
 
         from shadowfs.cli import review
-        from shadowfs.run.incidental import drop_caches
 
-        call, txn, options, shown = self._call, self._txn, self._options, None
+        call, txn, options = self._call, self._txn, self._options
         message = options["message"] or shlex.join(self._argv)[:200]
         txn._session.look(lambda: txn._session.shadow.note(message=message))
         if status := self._run():
             return self._keep(status, "the command failed")
-        if self._answers is not None and txn.changes():
-            txn._session.look(lambda: drop_caches(txn._session.view))
-            if options["merge"]:
-                txn.rebase()
-            if (shown := review.ask(call, txn, self._answers)) is None:
-                return self._keep(ERROR, "it was not accepted")
-        # After the review, so that what is checked is what is left of the work.
-        if options["check"] and not passes(
-            call, txn, options["check"], options["merge"] and not shown, options["backend"]
-        ):
-            return self._keep(ERROR, "the check failed")
+        try:
+            shown = self._approve()
+        except _Refused as why:
+            return self._keep(ERROR, str(why))
+        except (click.Abort, KeyboardInterrupt) as stop:
+            output.print_text("", sys.stderr)
+            status = ERROR if isinstance(stop, click.Abort) else _INTERRUPTED
+            return self._keep(status, "it was interrupted")
         receipt = review.commit_as_shown(call, txn, shown, merge=False)
         output.warn(receipt.warnings)
         lines = output.changes(receipt.changes[:_LISTED])
         lines += [f"  and {more} more"] if (more := len(receipt.changes) - len(lines)) else []
         text = "\n".join([f"committed {self._label()}", *lines])
         return self._report(0, text if receipt.changes else None, **vars(receipt))
+
+    def _approve(self) -> Diff | None:
+        """Review and check. Gives what was shown, if anything was."""
+        from shadowfs.cli import review
+        from shadowfs.run.incidental import drop_caches
+
+        call, txn, options, shown = self._call, self._txn, self._options, None
+        if self._answers is not None:
+            txn._session.look(lambda: drop_caches(txn._session.view))
+            if options["merge"]:
+                txn.rebase()
+            if txn.changes() and (shown := review.ask(call, txn, self._answers)) is None:
+                raise _Refused("it was not accepted")
+        # After the review, so that what is checked is what is left of the work.
+        merge = options["merge"] and shown is None
+        try:
+            if options["check"] and not passes(
+                call, txn, options["check"], merge, options["backend"]
+            ):
+                raise _Refused("the check failed")
+        except OSError as error:
+            raise _Refused(f"the check could not start ({error})") from error
+        return shown
 
     def _label(self) -> str:
         return f"{self._txn.id} ({self._ran.backend})" if self._ran else self._txn.id

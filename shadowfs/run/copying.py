@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
 from shadowfs.core import exposure, osfs, paths
 from shadowfs.core.fingerprint import DIR, SPECIAL
 from shadowfs.core.layout import Layout
 from shadowfs.core.staged import Node
 from shadowfs.core.view import View
+from shadowfs.run import gitindex
 from shadowfs.run.layer import COPY, Layer
 
 DIFFERS = (
@@ -25,20 +25,29 @@ def build(view: View, folder: str) -> Layer:
     osfs.mkdir(f"{folder}/copy")
     # Tools that heed the `*` in .shadowfs/.gitignore would find nothing to do.
     osfs.write_new(f"{folder}/.gitignore", b"!*\n")
+    if os.pathsep in folder:  # GIT_CEILING_DIRECTORIES has no way to spell it.
+        osfs.write_new(f"{folder}/.git", b"gitdir: none-in-this-copy\n")
     directories: dict[str, Node] = {}
     pending = [""]
     while pending:
-        # What may not be read, or has just gone, is left out, and so is never taken for deleted.
-        with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
-            if (node := view.get(path := pending.pop())) is None or node.kind == SPECIAL:
+        path = pending.pop()
+        try:
+            if (node := view.get(path)) is None or node.kind == SPECIAL or path == gitindex.LOCK:
                 continue
+            names = view.names(path) if node.kind == DIR else []
             if node.target is not None:
                 target = exposure.inward(root, layer.locate(), path, node.target)
                 node = node._replace(target=target)
             layer.place(view, path, node)
             if node.kind == DIR:
                 directories[path] = node
-                pending += [paths.join(path, name) for name in view.names(path)]
+                pending += [paths.join(path, name) for name in names]
+        except PermissionError:
+            if not path:
+                raise
+            layer.unreadable.append(path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # It has just gone. Not being placed, it is never taken for deleted.
     for path, node in reversed(directories.items()):
         layer.shut(view, path, node)
     return layer

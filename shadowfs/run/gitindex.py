@@ -7,12 +7,25 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from shadowfs.core import fingerprint, paths
 from shadowfs.core.tree import Tree
 
 TOP = ".git/index"
+# A command has an index of its own, so it neither sees an editor's lock nor leaves one behind.
+LOCK = f"{TOP}.lock"
+
+
+def environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Has git repack in the foreground. Staging half of a repack would lose objects."""
+    given = env.get("GIT_CONFIG_COUNT") or "0"
+    if not given.isdecimal():
+        return {}
+    more, keys = {}, ("gc.autoDetach", "maintenance.autoDetach")
+    for number, key in enumerate(keys, int(given)):
+        more.update({f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "false"})
+    return {**more, "GIT_CONFIG_COUNT": str(int(given) + len(keys))}
 
 
 def is_index(tree: Tree, path: str) -> bool:

@@ -9,9 +9,10 @@ from __future__ import annotations
 import os
 import shutil
 from collections import defaultdict
+from contextlib import closing, suppress
 
 from shadowfs.core import clock, fingerprint, metadata, osfs, pack, paths, recovery
-from shadowfs.core.fingerprint import DIR, FILE, LINK, State
+from shadowfs.core.fingerprint import DIR, FILE, LINK, SPECIAL, State
 from shadowfs.core.generated import cache_of
 from shadowfs.core.layout import NAME
 from shadowfs.core.staged import GONE, Base, Node
@@ -39,34 +40,56 @@ class Harvest:
         self._made: dict[str, list[str]] = defaultdict(list)  # Paths, by their content's digest.
         self._gone: dict[str, list[str]] = defaultdict(list)
         self._indexes = dict(view.shadow.info.get("ran", {}))
+        self._unreadable = set(layer.unreadable)
+        self._spared = {above for path in layer.unreadable for above in paths.ancestors(path)}
+        self._blobs: list[str] = []
         self._held: list[str] = []
         self._warnings: list[str] = []
 
     def stage(self) -> None:
         """The transaction's lock is held, and the caller saves."""
+        try:
+            self._stage()
+        except BaseException:
+            for blob in self._blobs:  # On a full disk, keeping the work needs the room.
+                with suppress(OSError):
+                    osfs.unlink(blob)
+            raise
+
+    def _stage(self) -> None:
         view = self._view
         self._shadow.flush_handles()
         self._before = view.staged()
         now = signatures(view, self._before) if self._layer.txn_id == self._shadow.id else {}
         self._restaged = {path for path in now if now[path] != self._layer.staged.get(path)}
-        for entry in written(self._layer):
-            if entry.path and paths.is_reserved(entry.path.rpartition("/")[2]):
-                if entry.info is not None:
-                    self._rescue(entry.path, self._layer.locate(entry.path), "belongs to shadowfs")
-            elif entry.info is None:
-                self._remove(entry.path)
-            elif fingerprint.kind_of(entry.info) == DIR:
-                self._directory(entry, fingerprint.mode_of(entry.info))
-            elif fingerprint.kind_of(entry.info) == LINK:
-                self._link(entry.path)
-            else:
-                self._file(entry.path, entry.info)
+        with closing(written(self._layer)) as entries:
+            for entry in entries:
+                self._take(entry)
         self._pair_renames()
         recovery.hold(self._shadow.folder, self._held)
         warnings = [*self._shadow.info.get("warnings", ()), *self._warnings, *self._held]
         self._shadow.note(ran=self._indexes, warnings=warnings)
 
-    def _base(self, path: str, *, keep: bool = False) -> Base:
+    def _take(self, entry: Entry) -> None:
+        path, info = entry.path, entry.info
+        if path == gitindex.LOCK or not self._unreadable.isdisjoint(paths.ancestors(path)):
+            return
+        reserved = bool(path) and paths.is_reserved(os.path.basename(path))
+        if info is None:
+            if not reserved:
+                self._remove(path)
+        elif reserved:
+            self._rescue(path, self._layer.locate(path), "belongs to shadowfs")
+        elif path in self._unreadable or (path in self._spared and entry.names is None):
+            self._rescue(path, self._layer.locate(path), "would replace what could not be copied")
+        elif entry.names is not None:
+            self._directory(entry, fingerprint.mode_of(info))
+        elif fingerprint.kind_of(info) == LINK:
+            self._link(path)
+        else:
+            self._file(path, info, entry.inherited)
+
+    def _base(self, path: str, *, keep: bool = False, inherited: bool = False) -> Base:
         """What the command found at a path, or a stale base if nobody can tell any more."""
         view, layer, shadow = self._view, self._layer, self._shadow
         if (base := shadow.bases.get(path)) is not None:
@@ -78,9 +101,10 @@ class Harvest:
             stale = clock.changed_since(view.store.layout, original[0].ctime, layer.began)
             base = Base(original[0], base.since, stale, copy=copy, read=True)
         elif base.state is None:
-            base = base._replace(stale=base.stale or path in layer.placed or path in self._vanished)
+            was_there = inherited or path in layer.placed or path in self._vanished
+            base = base._replace(stale=base.stale or was_there)
         elif base.stale or clock.changed_since(view.store.layout, base.seen.ctime, layer.began):
-            was_shown = layer.began <= base.seen.ctime < layer.stamp
+            was_shown = layer.began <= base.seen.ctime < layer.opened
             base = base._replace(stale=True, read=base.read and was_shown)
         shadow.set("bases", path, base := base._replace(since=min(base.since, layer.since)))
         return base
@@ -119,6 +143,13 @@ class Harvest:
         self._shadow.orphan(old)
 
     def _remove(self, top: str, incidental: bool | None = None) -> None:
+        if top in self._unreadable:
+            self._warnings.append(f"{top} stays, since it could not be copied for the command")
+            return
+        if top in self._spared:
+            for name in self._view.names(top):
+                self._remove(paths.join(top, name), incidental)
+            return
         incidental = self._in_cache(top) if incidental is None else incidental
         for path, node in reversed(list(self._view.walk(top))):
             state = self._base(path).state
@@ -141,30 +172,41 @@ class Harvest:
                 self._put(path, node._replace(mode=mode, inherits=False))
             else:
                 self._warnings.append("the mode of the workspace's root is not staged")
-        for name in self._view.names(path) if entry.only is not None else ():
-            if entry.only is not None and name not in entry.only:
+        if entry.anew:
+            for name in sorted(set(self._view.names(path)).difference(entry.names or ())):
                 self._remove(paths.join(path, name))
 
     def _link(self, path: str) -> None:
-        target = os.readlink(self._layer.locate(path)).replace(self._private, self._view.tree.root)
+        try:
+            target = os.readlink(self._layer.locate(path))
+        except FileNotFoundError:
+            return  # A child that is still running has removed it.
+        target = target.replace(self._private, self._view.tree.root)
         node = self._view.get(path)
         if node is None or node.target != target:
             self._put(path, Node(LINK, 0o777, target=target))
 
-    def _file(self, path: str, info: os.stat_result) -> None:
+    def _file(self, path: str, info: os.stat_result, inherited: bool) -> None:
         view, mode = self._view, fingerprint.mode_of(info)
         blob = self._shadow.new_name()
-        if (state := self._copy(path, info, full := self._shadow.locate(blob))) is None:
+        self._blobs.append(full := self._shadow.locate(blob))
+        if (state := self._copy(path, info, full)) is None:
             return
         old, earlier = view.get(path), self._before.get(path)
         origin = old.origin if old is not None and old.kind == FILE else None
-        node, base = Node(FILE, mode, blob, origin), self._base(path, keep=not cache_of(path))
+        known = path in self._shadow.bases
+        base = self._base(path, keep=not cache_of(path), inherited=inherited)
+        node = Node(FILE, mode, blob, origin)
         if earlier is not None and not earlier.incidental:
             self._note_index(path, base, full)
             self._put(path, node)
             return
         real = self._real.fingerprint(path)
-        if self._is_refresh(path, base, full) or (state == base.state != real.state):
+        # A base from before the run is not what the command found, if the file had moved on.
+        outdated = known and earlier is None and real.ctime < self._layer.opened
+        if self._is_refresh(path, base, full) or (
+            state == base.state != real.state and not outdated
+        ):
             osfs.unlink(full)
         elif state != real.state:
             self._made[state.digest] += [path] if base.state is None else []
@@ -184,7 +226,7 @@ class Harvest:
                 seen = self._relocate(path, full, data)
             metadata.carry(source, full, os.lstat(full))
         except FileNotFoundError:
-            if os.path.lexists(source):
+            if not os.path.isdir(self._layer.locate()):
                 raise
             osfs.remove_tree(full)  # A child that is still running has removed it.
             return None
@@ -235,10 +277,14 @@ class Harvest:
         osfs.remove_tree(kept := self._shadow.locate(name))
         osfs.make_dirs(os.path.dirname(kept))
         if os.path.isdir(source) and not os.path.islink(source):
-            shutil.copytree(source, kept, symlinks=True)
+            shutil.copytree(source, kept, symlinks=True, ignore=_special)
         else:
             osfs.duplicate(source, kept)
         self._held.append(
             f"{path} {why}; it is kept as {name} in {NAME}/history/{self._shadow.id}, "
             "or in kept/ after a rollback"
         )
+
+
+def _special(directory: str, names: list[str]) -> list[str]:
+    return [n for n in names if fingerprint.kind_of(os.lstat(f"{directory}/{n}")) == SPECIAL]

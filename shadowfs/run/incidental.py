@@ -33,7 +33,11 @@ def give_way(session: Session) -> bool:
     # A cache goes whole, since its files may depend on each other.
     troubled = {cache_of(path) or path for path in found}
     gone = {path for path in found if path not in shadow.nodes}
-    return _drop(view, lambda unit: unit in troubled or paths.parent(unit) in gone) or settled
+
+    def is_troubled(unit: str) -> bool:
+        return unit in troubled or not gone.isdisjoint(paths.ancestors(unit))
+
+    return _drop(view, is_troubled) or settled
 
 
 def drop_caches(view: View) -> None:

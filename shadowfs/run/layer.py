@@ -28,14 +28,16 @@ class Layer:
     txn_id: str
     began: int  # The transaction's stamp, and its journal position.
     since: int
+    opened: int  # The command surely sees what the real tree has held since before this stamp.
     stamp: int = 0  # Later than all that was placed, and no later than the command's first write.
     placed: dict[str, list[int]] = field(default_factory=dict)  # Each one's inode and st_mode.
     staged: dict[str, str] = field(default_factory=dict)  # The `signatures` at the start.
+    unreadable: list[str] = field(default_factory=list)  # What a copy had to leave out.
 
     @classmethod
     def new(cls, view: View, folder: str, backend: str, tree: str) -> Layer:
-        info = view.shadow.info
-        return cls(folder, backend, tree, view.shadow.id, info["stamp"], info["since"])
+        info, opened = view.shadow.info, clock.stamp(view.store.layout)
+        return cls(folder, backend, tree, view.shadow.id, info["stamp"], info["since"], opened)
 
     @classmethod
     def load(cls, folder: str) -> Layer | None:

@@ -28,7 +28,7 @@ _MAX_BYTES = 64 << 20
 class Originals:
     def __init__(self, tree: Tree, layer: Layer, *, everything: bool = False) -> None:
         self._tree = tree
-        self._stamp = layer.stamp
+        self._stamp = layer.opened
         self._pack = f"{layer.folder}/originals"
         self._everything = everything
         self._found: dict[str, tuple[Fingerprint, tuple[int, int]]] = {}

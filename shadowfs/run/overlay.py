@@ -6,7 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 
 from shadowfs.core import metadata, native, osfs, paths
 from shadowfs.core.fingerprint import DIR, SPECIAL
@@ -14,7 +13,8 @@ from shadowfs.core.layout import NAME, Layout
 from shadowfs.core.staged import GONE, Node
 from shadowfs.core.staging import new_directory
 from shadowfs.core.tree import Survey
-from shadowfs.core.view import View
+from shadowfs.core.view import REMOVED, View
+from shadowfs.run import gitindex
 from shadowfs.run.layer import OVERLAY, Layer
 
 _NEW_MOUNTS, _NEW_USERS = 0x00020000, 0x10000000
@@ -52,6 +52,9 @@ def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
     layer, survey = Layer.new(view, folder, OVERLAY, "upper"), Survey(view.tree)
     osfs.mkdir(f"{folder}/work")
     files = [path for path in staged if not paths.is_internal(path)]
+    if (git := view.get(paths.parent(gitindex.LOCK))) is not None and git.kind == DIR:
+        files.append(gitindex.LOCK)
+        staged = {**staged, gitindex.LOCK: REMOVED}
     directories: dict[str, Node] = {}
     for path in sorted({"", *files, *(above for each in files for above in paths.ancestors(each))}):
         if path and paths.parent(path) not in directories:
@@ -62,7 +65,7 @@ def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
         if node.kind not in (GONE, SPECIAL):
             layer.place(view, path, node)
             directories.update({path: node} if node.kind == DIR else {})
-        elif survey.lstat(path) is not None:
+        elif path == gitindex.LOCK or survey.lstat(path) is not None:
             osfs.whiteout(layer.locate(path))
             layer.note(path)
     osfs.whiteout(layer.locate(NAME))  # Or a lookup would find the overlay inside itself.
@@ -106,8 +109,9 @@ def is_whiteout(info: os.stat_result) -> bool:
 
 
 def marks(full: str) -> tuple[bool, bool]:
-    """Whether an upper directory hides all that is below it, and whether it came from there."""
-    opaque, names = False, native.listxattr(full)
-    with suppress(OSError):
+    """Whether an upper entry hides all that is below it, and whether it came from there."""
+    names = native.listxattr(full)
+    opaque = f"{metadata.OVERLAY}opaque" in names
+    if opaque:
         opaque = native.getxattr(full, f"{metadata.OVERLAY}opaque") == b"y"
     return opaque, f"{metadata.OVERLAY}origin" in names

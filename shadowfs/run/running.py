@@ -138,17 +138,20 @@ class _Run:
         """Nobody sees what a command reads, so it counts as having read all that people write."""
         view, pending = self._session.view, [""]
         while pending:
-            node = view.get(path := pending.pop())
-            self._session.reader.note(path, listing=node is not None and node.kind == DIR)
-            if node is not None and node.kind == DIR:
-                names = set(view.names(path)) - GENERATED
-                pending += [paths.join(path, name) for name in names]
+            with suppress(PermissionError):  # The command cannot read that either.
+                node = view.get(path := pending.pop())
+                self._session.reader.note(path, listing=node is not None and node.kind == DIR)
+                if node is not None and node.kind == DIR:
+                    names = set(view.names(path)) - GENERATED
+                    pending += [paths.join(path, name) for name in names]
 
     def _launch(
         self, layer: Layer, argv: Command, arguments: dict[str, Any], launch: Launch
     ) -> subprocess.CompletedProcess[Any]:
         given = arguments.get("env")
-        env = {os.fsdecode(k): v for k, v in (os.environ if given is None else given).items()}
+        pairs = (os.environ if given is None else given).items()
+        env = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+        env.update(gitindex.environment(env))
         env.pop("SHADOWFS_TXN", None)  # That transaction cannot be seen from inside.
         cwd = self._session.store.tree.full(arguments["cwd"])
         if self._backend == OVERLAY:
@@ -171,6 +174,9 @@ class _Run:
             if layer is not None:
                 Harvest(session.view, layer, originals).stage()
                 shadow.save(1)
+            else:
+                with suppress(OSError):  # First, since it may be what has filled the disk.
+                    osfs.remove_tree(self._folder)
             deadline = shadow.info["deadline"]
             shadow.note(
                 runs=[name for name in shadow.info.get("runs", ()) if name != self._name],
@@ -180,6 +186,8 @@ class _Run:
         try:
             session.look(leave)
         except OSError as error:
+            if layer is None:
+                raise
             raise ShadowError(
                 f"what the command wrote could not be staged: {error}. It is kept: once the cause "
                 f"is gone, `shadowfs reopen {shadow.id}` brings it back."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
@@ -20,40 +21,52 @@ class Entry(NamedTuple):
 
     path: str
     info: os.stat_result | None
-    inherited: bool = False  # The directory was there before the command.
-    only: frozenset[str] | None = None  # The directory was made anew, and holds just these names.
+    inherited: bool = False  # It is known to have been there before the command.
+    names: frozenset[str] | None = None  # What the layer holds in a directory.
+    anew: bool = False  # The directory was made anew, and holds nothing else.
 
 
-def written(layer: Layer) -> Iterator[Entry]:
-    """Parents come first. What is given is readable until the next one is asked for."""
+def written(layer: Layer) -> Generator[Entry, None, None]:
+    """Parents come first. What is given stays readable until the iterator is closed."""
     placed_in = defaultdict(set)
     for path in filter(None, layer.placed):
         placed_in[paths.parent(path)].add(path.rpartition("/")[2])
-    pending = [""]
-    with ExitStack() as directories:
+    pending = [("", False)]
+    with ExitStack() as opened:
         while pending:
-            info = fingerprint.lstat(full := layer.locate(path := pending.pop()))
-            kind = info and fingerprint.kind_of(info)
-            if info is None or (kind != DIR and layer.is_as_placed(path, info)):
-                if info is None and path in layer.placed:
-                    yield Entry(path, None)
-            elif kind == SPECIAL:
-                # A socket or a pipe holds no bytes, but it may stand where a file was.
-                if path != NAME and (overlay.is_whiteout(info) or path in layer.placed):
-                    yield Entry(path, None)
-            elif kind != DIR:
-                with _opened(full, info, 0o400 if kind == FILE else 0):
-                    yield Entry(path, info)
-            else:
-                directories.enter_context(_opened(full, info, 0o700))
-                names = frozenset(os.listdir(full))
-                opaque, copied = overlay.marks(full) if layer.backend == OVERLAY else (False, False)
-                was = layer.placed.get(path)
-                inherited = copied or (was is not None and was[1] >> 12 == info.st_mode >> 12)
-                yield Entry(path, info, inherited, names if opaque else None)
-                if not (path and paths.is_reserved(path.rpartition("/")[2])):
-                    below = sorted(names | placed_in[path], reverse=True)
-                    pending += [paths.join(path, name) for name in below]
+            path, hidden = pending.pop()
+            try:
+                entry = _look(layer, path, hidden, opened)
+            except (FileNotFoundError, NotADirectoryError):
+                if not path:
+                    raise
+                continue  # A child that is still running has removed it.
+            if entry is None:
+                continue
+            yield entry
+            if entry.names is not None and not (path and paths.is_reserved(os.path.basename(path))):
+                below = sorted(entry.names | placed_in[path], reverse=True)
+                pending += [(paths.join(path, name), entry.anew) for name in below]
+
+
+def _look(layer: Layer, path: str, hidden: bool, opened: ExitStack) -> Entry | None:
+    """`hidden` says that a directory above was made anew, which an overlay marks only there."""
+    if (info := fingerprint.lstat(full := layer.locate(path))) is None:
+        return Entry(path, None) if path in layer.placed else None
+    kind = fingerprint.kind_of(info)
+    if kind != DIR and layer.is_as_placed(path, info):
+        return None
+    if kind == SPECIAL:
+        # A socket or a pipe holds no bytes, but it may stand where a file was.
+        removes = overlay.is_whiteout(info) or path in layer.placed
+        return Entry(path, None) if removes and path != NAME else None
+    opened.enter_context(_opened(full, info, {DIR: 0o700, FILE: 0o400}.get(kind, 0)))
+    opaque, copied = overlay.marks(full) if layer.backend == OVERLAY else (False, False)
+    if kind != DIR:
+        return Entry(path, info, copied)
+    was = layer.placed.get(path)
+    inherited = copied or (was is not None and stat.S_ISDIR(was[1]))
+    return Entry(path, info, inherited, frozenset(os.listdir(full)), opaque or hidden)
 
 
 @contextmanager
