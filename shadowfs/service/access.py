@@ -82,7 +82,7 @@ def _hash(token: str) -> str:
 
 
 class Registry:
-    """One file for each token in `.shadowfs/agents`, looked at afresh, so a revocation acts at once."""
+    """A file for each token in `.shadowfs/agents`, checked at each use, so revoking is instant."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -11,6 +11,8 @@ import time
 
 import httpx
 
+from shadowfs.service.http import agents, events, files, replies, transactions
+
 ADMIN = "the-admin-token"
 _TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Making one for each client is slow.
 
@@ -21,6 +23,20 @@ def until(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return found
+
+
+def _model(method, path, status):
+    """The shape that the OpenAPI page gives for an answer."""
+    if status != 200:
+        return replies.Proposed if status == 202 else replies.Failure
+    for module in (transactions, files, agents, events):
+        for pattern, _, settings in module.route._routes:
+            if [method] == settings["methods"] and re.fullmatch(
+                re.sub("{.*}", ".+", pattern), path
+            ):
+                if "{txn_id}" not in pattern or pattern.count("/") == path.count("/"):
+                    return settings["response_model"]
+    return None
 
 
 class Client(httpx.Client):
@@ -35,6 +51,8 @@ class Client(httpx.Client):
         where = {"json" if method == "POST" else "params": fields} if fields else {}
         reply = self.request(method, path, **where)
         assert reply.status_code == status, (line, reply.status_code, reply.text)
+        if model := _model(method, reply.url.path, status):
+            model.model_validate(reply.json(), strict=True)
         return reply.json()
 
     def refused(self, line, status=400, /, **fields):

@@ -71,7 +71,8 @@ def test_another_agents_transaction_is_403_on_every_route(server, agent, other, 
 def test_a_read_only_agent_changes_nothing(server, here):
     populate(here, {"a": "1"})
     reader = server.agent(read_only=True)
-    assert reader.text(f"{here}/a", txn_id=(txn := reader.begin())) == "1"
+    txn = reader.begin()
+    assert reader.text(f"{here}/a", txn_id=txn) == "1"
     reader.commit(txn)
     reader.write(f"{here}/a", "2", 403)
     reader.write(f"{here}/a", "2", 403, txn_id=reader.begin())

@@ -139,7 +139,8 @@ def test_the_stream_is_live_and_resumes_from_an_id(server, agent, other, here):
     with stream(agent, event_types="txn.committed") as (start, events):
         commit(other)
         first = commit(agent)
-        assert (seen := next(events))["payload"]["txn_id"] == first
+        seen = next(events)
+        assert seen["payload"]["txn_id"] == first
         with shadowfs.Workspace(server.root, watch=False) as ws, ws.begin(agent.id) as local:
             local.write_text(here / "b", "")
         assert next(events)["payload"]["txn_id"] == local.id

@@ -17,13 +17,15 @@ from shadowfs.service import listening
 from tests.service.http.server import Server, until
 from tests.support import cli, contents, populate
 
-# The process dies once `a` is in place, and before `b` is.
+# The process dies once `a` is in place, and before `b` is. The disk has no room for `full`.
 DYING = """
 import os
 from shadowfs.core import osfs
 def replace(source, target, *more, real=osfs.replace):
     if os.path.basename(target) == "b":
         os.kill(os.getpid(), 9)
+    if os.path.basename(target) == "full":
+        raise OSError(28, "No space left on device")
     real(source, target, *more)
 osfs.replace = replace
 """
@@ -64,6 +66,17 @@ def test_a_killed_server_restarts_with_its_tokens_and_outcomes(root):
         ws.reopen(again).commit()
         assert ws.check() == []
     assert contents(root)["c"] == "kept"
+
+
+def test_a_commit_that_cannot_be_applied_is_400_and_applies_nothing(root):
+    populate(root, {"a": "old", "full": "old"})
+    with Server(root, prelude=DYING) as server:
+        txn = server.admin.begin({"a": "new", "c": "new", "full": "new"})
+        server.admin.stage(txn, "memory_set", key="k", content=1)
+        assert "No space left" in server.admin.commit(txn, 400)["detail"]
+        assert "reopen" in server.admin.commit(txn, 400)["detail"]
+        assert server.admin.ask("GET /memory")["count"] == 0
+    assert contents(root) == {"a": "old", "full": "old"}
 
 
 def test_commits_that_wait_stall_no_other_request(server, agent, here):
