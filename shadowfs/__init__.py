@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         Conflict,
         ConflictError,
         EditError,
+        FrontierTimeout,
         LimitError,
         PathError,
         RecoveryError,
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     )
     from shadowfs.core.events import Event
     from shadowfs.core.plan import Change
-    from shadowfs.core.status import Status
+    from shadowfs.core.status import Effect, Status
     from shadowfs.service.coordinator import TransactionCoordinator
     from shadowfs.transaction import Transaction
     from shadowfs.workspace import Workspace
@@ -32,7 +33,9 @@ __all__ = [
     "Conflict",
     "ConflictError",
     "EditError",
+    "Effect",
     "Event",
+    "FrontierTimeout",
     "LimitError",
     "Message",
     "PathError",
@@ -49,6 +52,7 @@ __all__ = [
 # Loaded on first use, so that `shadowfs --help` and the pytest plugin cost nothing.
 _HOMES = {
     "Change": "shadowfs.core.plan",
+    "Effect": "shadowfs.core.status",
     "Event": "shadowfs.core.events",
     "Message": "shadowfs_mailbox",
     "Receipt": "shadowfs.core.commit",

@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, MutableMapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 
 from shadowfs.core import documents, lifecycle, values
 from shadowfs.core.commit import Receipt
-from shadowfs.core.errors import Conflict, ConflictError, InvalidValue, TransactionClosed
+from shadowfs.core.errors import (
+    Conflict,
+    ConflictError,
+    FrontierTimeout,
+    InvalidValue,
+    ShadowError,
+    TransactionClosed,
+)
 from shadowfs.core.exposing import Exposer
 from shadowfs.core.fingerprint import DIR
 from shadowfs.core.keeper import Keeper
 from shadowfs.core.paths import PathArg
 from shadowfs.core.plan import Change
 from shadowfs.core.session import Session
+from shadowfs.core.status import Effect
+from shadowfs.effects import blocks
 from shadowfs.text import edit as editing
 from shadowfs_mailbox import Mailbox, Message
 from shadowfs_memstore import Memory, Space
@@ -25,6 +34,8 @@ if TYPE_CHECKING:
     from pathlib import Path
     from subprocess import CompletedProcess
 
+    from shadowfs.effects.engine import Effects
+    from shadowfs.effects.savepoints import Savepoint
     from shadowfs.run.running import Command
 
 T = TypeVar("T")
@@ -37,12 +48,15 @@ class Transaction:
     exception. Several threads may share it.
     """
 
-    def __init__(self, session: Session, keeper: Keeper) -> None:
+    def __init__(self, session: Session, keeper: Keeper, effects: Callable[[], Effects]) -> None:
         self._session = session
         self._keeper = keeper
+        self._effects = effects
         self._files = session.stager
         self._documents = documents.Staged(session)
         self._ended_here = False
+        self._is_branch = False
+        self._unsettled: list[Effect] = []
 
     @property
     def id(self) -> str:
@@ -52,10 +66,20 @@ class Transaction:
     def agent(self) -> str:
         return self._session.shadow.options.agent
 
+    @property
+    def epoch(self) -> int:
+        """Its place in begin order; with etcd, among all hosts, and taken when first needed."""
+        shadow, claims = self._session.shadow, self._effects().claims
+        if claims.spans_hosts and not shadow.info.get("shared_epoch"):
+            return self._session.look(lambda: claims.epoch(shadow))
+        return claims.epoch(shadow)
+
     def __repr__(self) -> str:
         return f"<Transaction {self.id} of {self.agent!r}>"
 
     def __enter__(self) -> Self:
+        self._session.ready()
+        blocks.entered[self.id] = blocks.caller()
         return self
 
     def __exit__(
@@ -64,57 +88,111 @@ class Transaction:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        blocks.entered.pop(self.id, None)
         if self._ended_here:
             return
-        if error is None:
-            self.commit()
+        if error is not None:
+            self._leave_after(error)
             return
-        ours = isinstance(error, ConflictError) and error.txn_id == self.id
-        conflicts = error.conflicts if ours and isinstance(error, ConflictError) else None
-        keep = ours and self._session.keep_conflicted
+        try:
+            self.commit()
+        except FrontierTimeout:
+            self._abandon("timeout", keep=True)  # Nobody is left to try the commit again.
+            raise
+
+    def _leave_after(self, error: BaseException) -> None:
+        if isinstance(error, ConflictError) and error.txn_id == self.id:
+            self._abandon("conflict", self._session.keep_conflicted, error.conflicts)
+        else:
+            self._abandon("error", keep=False)
+        for each in self._unsettled:
+            error.add_note(f"{each.tool} is not compensated yet: see ws.effects(), id {each.id}.")
+
+    def _abandon(self, reason: str, keep: bool, conflicts: list[Conflict] | None = None) -> None:
         with suppress(TransactionClosed):
-            reason = "conflict" if ours else "error"
             self._end(lambda: self._session.rollback(reason, keep=keep, conflicts=conflicts))
 
+    async def __aenter__(self) -> Self:
+        from shadowfs.effects.bridge import in_thread
+
+        if self._session.pending is not None:
+            await in_thread(self._session.ready, lambda: self._abandon("error", keep=False))
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        from shadowfs.effects.bridge import in_thread
+
+        self._session.shadow.loop = blocks.running_loop()
+        await in_thread(
+            lambda: self.__exit__(kind, error, traceback),
+            lambda: self._abandon("error", keep=error is None),
+        )
+
     def _end(self, work: Callable[[], T]) -> T:
+        shadow = self._session.shadow
         try:
             return work()
         finally:
-            self._keeper.ended(self._session.shadow)
+            if shadow.info.get("gated"):
+                self._unsettled = self._effects().after(shadow)
+            self._keeper.ended(shadow)
+
+    def _refuse_branch(self) -> None:
+        if self._is_branch:
+            raise ShadowError("a branch returns its result, and speculate commits the one it chose")
 
     # The ends of a transaction
 
     def commit(self, *, message: str | None = None, merge: bool = False) -> Receipt:
         """Apply everything, or raise and apply nothing. Closes the handles from `open` first.
 
-        With `merge`, changes to different lines of a text file both land.
+        With `merge`, changes to different lines of a text file both land. Buffered calls are
+        delivered before it returns.
         """
+        self._refuse_branch()
         if message is not None:
             values.name(message, "the message")
         session = self._session
-
-        def settle() -> bool:
-            from shadowfs.revise import merging
-
-            # A proposal lands as it was shown, unless its reviewer asks for a merge.
-            wanted = merge or (
-                session.shadow.options.merge and not session.shadow.info.get("proposed")
-            )
-            gave_way = self._give_way()
-            return (wanted and merging.merge_all(session)) or gave_way
-
+        session.ready()
         try:
-            may_settle = merge or session.shadow.options.merge or "ran" in session.shadow.info
-            receipt = self._end(lambda: session.commit(message, settle if may_settle else None))
+            receipt = self._end(lambda: self._commit(message, merge))
         finally:
             # After a timeout nothing was ended here, so a `with` block must still raise.
-            ending = self._session.shadow.outcome
+            ending = session.shadow.outcome
             self._ended_here = ending is not None and ending.get("reason") != "timeout"
         if receipt.changes and session.shadow.info.get("ran"):
             from shadowfs.run import gitindex
 
             gitindex.refresh(session.store.tree, session.shadow.info["ran"])
+        if self._unsettled:
+            return self._effects().with_outcome(receipt, self._unsettled)
         return receipt
+
+    def _commit(self, message: str | None, merge: bool) -> Receipt:
+        session, shadow = self._session, self._session.shadow
+
+        def settle() -> bool:
+            from shadowfs.revise import merging
+
+            # A proposal lands as it was shown, unless its reviewer asks for a merge.
+            wanted = merge or (shadow.options.merge and not shadow.info.get("proposed"))
+            gave_way = self._give_way()
+            return (wanted and merging.merge_all(session)) or gave_way
+
+        def commit() -> Receipt:
+            may_settle = merge or shadow.options.merge or "ran" in shadow.info
+            return session.commit(message, settle if may_settle else None)
+
+        def ungated() -> Receipt | None:
+            return None if shadow.info.get("gated") or shadow.info.get("queued") else commit()
+
+        receipt = lifecycle.while_open(session.store, shadow, ungated)
+        return receipt or self._effects().commit(session, commit)
 
     def _give_way(self) -> bool:
         if "ran" not in self._session.shadow.info:
@@ -133,6 +211,7 @@ class Transaction:
         """Freeze the work, with no timeout, for somebody else to review and commit."""
         from shadowfs.revise.proposal import propose
 
+        self._refuse_branch()
         message = None if message is None else values.name(message, "the message")
         self._end(lambda: propose(self._session, message))
         self._ended_here = True
@@ -160,11 +239,11 @@ class Transaction:
 
     # Revising
 
-    def savepoint(self) -> AbstractContextManager[None]:
-        """A block whose files, memory and messages are taken back if it raises."""
-        from shadowfs.revise.savepoint import savepoint
+    def savepoint(self) -> Savepoint:
+        """A block whose files, memory, messages and calls are taken back if it raises."""
+        from shadowfs.effects.savepoints import Savepoint
 
-        return savepoint(self._session)
+        return Savepoint(self._session, self._effects)
 
     def rebase(self) -> list[Conflict]:
         """Merge what has changed meanwhile into the staged view. Gives the conflicts left."""
@@ -188,7 +267,10 @@ class Transaction:
         """Unstage a path and all below it, or a resource. A proposal allows this too."""
         from shadowfs.revise import settling
 
+        before = set(self._session.shadow.calls)
         self._session.look(lambda: settling.discard(self._session, path))
+        if dropped := before - self._session.shadow.calls.keys():
+            self._effects().take_back(self._session, dropped)
 
     def expect(self, path: PathArg, version: str) -> None:
         """Conflict unless the file still has this version, from `Workspace.version`."""
@@ -302,6 +384,14 @@ class Transaction:
         from shadowfs.run.running import run
 
         return run(self._session, argv, backend, subprocess_args)
+
+    def call(self, tool: Callable[..., Any] | str, /, *args: Any, **arguments: Any) -> Any:
+        """Call a tool from `Workspace.tool`. Await the call of an async one.
+
+        A read or compensated call runs now and gives its result. A buffered one gives None, and
+        runs after the commit.
+        """
+        return self._effects().call(self._session, tool, args, arguments)
 
     # Memory and messages
 

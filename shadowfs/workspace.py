@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import shadowfs_mailbox as mail
+from shadowfs.control import retrying
 from shadowfs.core import (
     check,
     checkpoint,
@@ -18,7 +20,6 @@ from shadowfs.core import (
     osfs,
     retention,
     status,
-    turn,
     values,
     versions,
 )
@@ -26,7 +27,6 @@ from shadowfs.core.commit import Receipt
 from shadowfs.core.conflicts import Check, Recent
 from shadowfs.core.errors import (
     Conflict,
-    ConflictError,
     InvalidValue,
     ShadowError,
     TransactionClosed,
@@ -39,7 +39,7 @@ from shadowfs.core.reading import Reader
 from shadowfs.core.session import Session
 from shadowfs.core.shadow import Shadow
 from shadowfs.core.staged import Options
-from shadowfs.core.status import Status
+from shadowfs.core.status import Effect, Status
 from shadowfs.core.store import Store
 from shadowfs.core.view import View
 from shadowfs.transaction import Transaction
@@ -48,22 +48,55 @@ from shadowfs_memstore import MemoryView, Space
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from shadowfs.effects.address import Address
+    from shadowfs.effects.engine import Effects
     from shadowfs.revise.diffing import Diff
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Errors = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class _OnDemand:
+    """The effects engine, which most programs never import."""
+
+    def __init__(self, store: Store, keeper: Keeper, address: Address | None) -> None:
+        self._parts = store, keeper, address
+        self._mutex = threading.Lock()
+        self.made: Effects | None = None
+
+    def __call__(self) -> Effects:
+        if self.made is None:
+            from shadowfs.effects.engine import Effects
+
+            with self._mutex:
+                self.made = self.made or Effects(*self._parts)
+        return self.made
 
 
 class Workspace:
     """A directory whose files change by transactions. Threads and processes may share one root.
 
     Opening it finishes or takes back whatever a crash interrupted. With `durable=False` a commit
-    survives a killed process, but not a power cut.
+    survives a killed process, but not a power cut. `frontier` is the address of an etcd cluster,
+    which orders the scopes that agents on several hosts share.
     """
 
-    def __init__(self, root: PathArg, *, watch: bool | str = True, durable: bool = True) -> None:
+    def __init__(
+        self,
+        root: PathArg,
+        *,
+        watch: bool | str = True,
+        durable: bool = True,
+        frontier: str | None = None,
+    ) -> None:
         if not isinstance(watch, bool) and watch != "poll":
             raise InvalidValue(f'watch must be True, False or "poll", not {watch!r}')
+        self._address = None
+        if frontier is not None:
+            from shadowfs.effects import address
+
+            self._address = address.parse(frontier)
         layout = Layout(root)
         layout.ensure()
         self._store = Store(layout, durable=durable)
@@ -71,6 +104,9 @@ class Workspace:
         self._closed = False
         self._opened_at = self._store.position()
         self._began = False
+        self._engine = _OnDemand(self._store, self._keeper, self._address)
+        if frontier is not None:
+            self._engine()  # A missing extra is reported now. Nothing connects until it must.
         lifecycle.reap(self._store)
         if watch and not osfs.simulated():
             from shadowfs.watch import start
@@ -110,6 +146,8 @@ class Workspace:
                 if store.lookout is not None:
                     store.lookout.stop()
                 self._keeper.stop()
+                if self._engine.made is not None:
+                    self._engine.made.claims.close()
                 if store.layout.has_format() and (
                     self._began or store.position() != self._opened_at
                 ):
@@ -133,12 +171,15 @@ class Workspace:
         on_conflict: str = "fail",
         strict_mtime: bool = False,
         detached: bool = False,
+        scopes: Iterable[str] = (),
         wait: float = 60.0,
     ) -> Transaction:
         """Start a transaction.
 
         It is rolled back after `timeout` seconds, and when its process dies unless it is
         `detached`. `isolation="serializable"` checks what it read as well as what it staged.
+        With `scopes` it first waits, for up to `wait` seconds, until no earlier transaction claims
+        them; in a coroutine, `async with` does that waiting.
         """
         values.choice(isolation, "isolation", ("read_committed", "serializable"))
         options = Options(
@@ -150,14 +191,29 @@ class Workspace:
             detached=bool(detached),
             wait=values.seconds(wait, "wait", zero=True),
         )
-        return self._begin(options)
+        return self._begin(options, scopes)
 
-    def _begin(self, options: Options) -> Transaction:
-        shadow = lifecycle.begin(self._live(), options)
+    def _begin(
+        self, options: Options, scopes: Iterable[str] = (), beside: Shadow | None = None
+    ) -> Transaction:
+        store, wanted = self._live(), []
+        if scopes not in ((), []):
+            from shadowfs.effects.scopes import listed, spelled
+
+            view = self._reader().view
+            wanted = list(dict.fromkeys(spelled(view, scope) for scope in listed(scopes)))
+        epoch = beside.info["epoch"] if beside else None
+        shadow = lifecycle.begin(store, options, queued=bool(wanted), epoch=epoch)
         self._began = True
         self._keeper.look_after(shadow)
-        documents.make_folder(self._store, mail.inbox_folder(options.agent))
-        return Transaction(self._session(shadow), self._keeper)
+        documents.make_folder(store, mail.inbox_folder(options.agent))
+        if beside is not None:
+            beside.branches = beside.branches or {"epoch": beside.info.get("shared_epoch")}
+            shadow.branches = beside.branches
+        session = self._session(shadow)
+        if wanted:
+            self._engine().queue(session, wanted)
+        return Transaction(session, self._keeper, self._engine)
 
     def _session(self, shadow: Shadow) -> Session:
         layout = self._store.layout
@@ -179,45 +235,51 @@ class Workspace:
     ) -> T:
         """Run `fn(txn)` and commit, starting again on a conflict or on an error in `retry_on`.
 
-        From the third attempt on, other commits to what it needs stand back for a moment.
+        From the third attempt on, other commits to what it needs stand back for a moment. Await
+        it if `fn` is async.
         """
-        values.count(attempts, "attempts", least=1)
-        extra = tuple(retry_on) if isinstance(retry_on, tuple | list) else (retry_on,)
-        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in extra):
-            raise InvalidValue(f"retry_on must be exception classes, not {retry_on!r}")
-        retried: tuple[type[BaseException], ...] = (ConflictError, *extra)
-        priority, needed = turn.Turn(self._store.layout), set[str]()
-        try:
-            while True:
-                attempts -= 1
-                txn = self.begin(agent, **begin_args)
-                txn._session.has_turn = priority.held
-                txn._session.keep_conflicted = attempts == 0
-                try:
-                    with txn:
-                        return fn(txn)
-                except retried as error:
-                    ending = txn._session.shadow.outcome
-                    if attempts == 0 or (ending is not None and ending["t"] == "commit"):
-                        raise
-                    lifecycle.drop_kept(self._store, txn.id)
-                    if not isinstance(error, ConflictError):
-                        priority.release()
-                        time.sleep(0.01)
-                    elif needed:
-                        # It lost even with priority, so it needs something new each time.
-                        needed.update([turn.EVERYTHING] if priority.held else ())
-                        priority.claim(needed.union(txn._session.shadow.bases))
-                    needed.update(txn._session.shadow.bases, txn._session.shadow.expected)
-        finally:
-            priority.release()
+        if not callable(fn):
+            raise InvalidValue(f"atomically takes a function of a transaction, not {fn!r}")
+        run: Any = retrying.atomically_async if iscoroutinefunction(fn) else retrying.atomically
+        result: T = run(
+            self._store,
+            lambda: self.begin(agent, **begin_args),
+            fn,
+            values.count(attempts, "attempts", least=1),
+            values.errors(retry_on, "retry_on"),
+        )
+        return result
+
+    def speculate(
+        self,
+        branches: Sequence[Callable[[Transaction], T]],
+        agent: str = "default",
+        *,
+        choose: str | Callable[[Any], Any] = "first",
+        **begin_args: Any,
+    ) -> T:
+        """Run each `fn(txn)` side by side, commit one, and give its result.
+
+        The winner is the first to succeed, or the one whose result `choose` scores highest. The
+        others are rolled back. Await it if any is async.
+        """
+        from shadowfs.control.speculation import speculate
+
+        def begin(sibling: Transaction | None) -> Transaction:
+            if sibling is None:
+                return self.begin(agent, **begin_args)
+            first = sibling._session.shadow
+            return self._begin(first.options, status.scopes(first.info), first)
+
+        result: T = speculate(begin, branches, choose)
+        return result
 
     def transaction(self, id: str) -> Transaction:
         """Attach to an open transaction by its id, or a unique prefix of it."""
         store = self._live()
         session = self._session(store.shadow(status.complete_id(store, id)))
         session.look(lambda: None)
-        return Transaction(session, self._keeper)
+        return Transaction(session, self._keeper, self._engine)
 
     def transactions(self) -> list[Status]:
         """Every transaction that is open, kept or still in history, oldest first."""
@@ -230,15 +292,24 @@ class Workspace:
         return status.lookup(self._store, txn_id)
 
     def reopen(
-        self, id: str, *, timeout: float | None = 60.0, detached: bool = False
+        self,
+        id: str,
+        *,
+        timeout: float | None = 60.0,
+        detached: bool = False,
+        drop_calls: bool = False,
     ) -> Transaction:
         """A new transaction that holds a closed one's kept work. It works once.
 
         The bases are the original ones, so a conflict stays one until it is merged or resolved.
+        Work that made tool calls comes back only with `drop_calls`, without its calls and messages.
         """
         from shadowfs.revise import reopening
 
         kept = reopening.load(self._store, self.status(id))
+        if drop_calls:
+            reopening.drop_calls(kept)
+        reopening.require_no_calls(kept)
         timeout = None if timeout is None else values.seconds(timeout, "timeout")
         txn = self._begin(replace(kept.options, timeout=timeout, detached=bool(detached)))
         try:
@@ -282,6 +353,51 @@ class Workspace:
             return look(View(self._store, reopening.load(self._store, found)))
         session = self.transaction(found.id)._session
         return session.look(lambda: look(session.view))
+
+    # Calls to outside systems
+
+    def tool(
+        self,
+        *,
+        effect: str,
+        compensate: Callable[..., Any] | None = None,
+        scopes: Iterable[str] = (),
+        retries: int = 0,
+        backoff: float = 0.1,
+        harmless: Errors = (),
+        name: str | None = None,
+    ) -> Callable[[F], F]:
+        """A decorator that registers a function for `Transaction.call`.
+
+        `effect` is "read", "compensated" or "buffered". A scope may name parameters in braces. A
+        failed call is tried `retries` more times, first after about `backoff` seconds, if that is
+        safe: it is a read, it takes an `idempotency_key`, or it raised one of the `harmless`
+        errors, which mean that nothing happened.
+        """
+        self._live()
+        tools = self._engine().tools
+        register = tools.registrar(effect, name, compensate, scopes, retries, backoff, harmless)
+
+        def decorate(function: F) -> F:
+            register(function)
+            return function
+
+        return decorate
+
+    def effects(self) -> list[Effect]:
+        """The deliveries and compensations that are owed, from every process."""
+        self._live()
+        return self._engine().listing()
+
+    def resume_effects(self) -> list[Effect]:
+        """Make those that are pending or failed, with the tools registered here. Gives the rest."""
+        self._live()
+        return self._engine().resume()
+
+    def resolve_effect(self, id: str, outcome: str = "done") -> None:
+        """Settle a call on your word: it is "done", or you "drop" it, or "retry" it."""
+        self._live()
+        self._engine().resolve(id, outcome)
 
     # History
 

@@ -20,7 +20,16 @@ ERRORS = {
     "TransactionClosed",
 }
 OBJECTS = {"Transaction", "TransactionCoordinator", "Workspace"}
-RECORDS = {"Change", "Conflict", "Event", "Message", "Receipt", "Status"}
+RECORDS = {
+    "Change",
+    "Conflict",
+    "Effect",
+    "Event",
+    "FrontierTimeout",
+    "Message",
+    "Receipt",
+    "Status",
+}
 
 
 def test_the_exported_names_are_exactly_these():

@@ -7,7 +7,20 @@ def main() -> None:
     import gc
 
     gc.disable()  # Collecting while modules load is a tenth of a short command's time.
-    from shadowfs.cli import agents, files, history, review, revising, transactions, upkeep, watch  # noqa: F401
+    from shadowfs.cli import (  # noqa: F401
+        agents,
+        effects,
+        files,
+        history,
+        mcp,
+        review,
+        revising,
+        run,
+        serve,
+        transactions,
+        upkeep,
+        watch,
+    )
     from shadowfs.cli.app import app
 
     gc.freeze()

@@ -67,7 +67,8 @@ class Call:
     def workspace(self) -> Workspace:
         from shadowfs.workspace import Workspace
 
-        return self.stack.enter_context(Workspace(self.root, watch=self.watch))
+        frontier = os.environ.get("SHADOWFS_FRONTIER") or None
+        return self.stack.enter_context(Workspace(self.root, watch=self.watch, frontier=frontier))
 
     def id(self, argument: str | None = None) -> str:
         if not (txn_id := argument or self.txn_id):
@@ -102,7 +103,14 @@ class Call:
         return os.path.join(os.path.relpath(os.getcwd(), self.root), given)
 
     def resource(self, given: str) -> str:
-        return given if given.startswith(("fs:", "mem:", "shared:", "msg:")) else self.path(given)
+        return (
+            given
+            if given.startswith(("fs:", "mem:", "shared:", "msg:", "call:"))
+            else self.path(given)
+        )
+
+    def scope(self, given: str) -> str:
+        return f"fs:{self.path(given[3:] or '.')}" if given.startswith("fs:") else given
 
     def show(self, data: Any, text: str | None = None) -> None:
         if self.json:

@@ -16,7 +16,7 @@ from shadowfs.cli.app import Call, command
 from shadowfs.core.errors import ShadowError
 
 _AGENT = {"agent", "read_only", "prefixes"}
-_POLICY = {"require_approval", "allow_git_hooks"}
+_POLICY = {"require_approval", "allow_git_hooks", "frontier"}
 _MODES = {
     "--new-token": {"new_token", *_AGENT},
     "--revoke": {"revoke"},
@@ -98,7 +98,7 @@ def _loading() -> Iterator[None]:
 
 
 def _serve_stdio(
-    call: Call, agent: str, read_only: bool, prefixes: tuple[str, ...], policy: dict[str, bool]
+    call: Call, agent: str, read_only: bool, prefixes: tuple[str, ...], policy: dict[str, Any]
 ) -> None:
     with _loading():
         from shadowfs.service.mcp.server import serve_stdio

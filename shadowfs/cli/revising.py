@@ -14,14 +14,17 @@ from shadowfs.cli.transactions import timeout, which
 @command()
 @which
 @timeout
-def reopen(call: Call, which: str | None, timeout: float) -> None:
+@click.option("--drop-calls", is_flag=True, help="Leave out its tool calls and its messages.")
+def reopen(call: Call, which: str | None, timeout: float, drop_calls: bool) -> None:
     """Bring back work that conflicted, timed out or lost its process. Prints the new id.
 
     \b
       export SHADOWFS_TXN=$(shadowfs reopen 7f3a9c)
       shadowfs commit --merge
     """
-    txn = call.workspace.reopen(call.id(which), timeout=timeout or None, detached=True)
+    txn = call.workspace.reopen(
+        call.id(which), timeout=timeout or None, detached=True, drop_calls=drop_calls
+    )
     call.show({"id": txn.id, "txn_id": txn.id}, txn.id)
 
 

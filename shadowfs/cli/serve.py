@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from shadowfs.cli import serving
 from shadowfs.cli.app import Call, command
 
@@ -9,7 +11,7 @@ from shadowfs.cli.app import Call, command
 @command(txn=False)
 @serving.options(port=7777)
 def serve(
-    call: Call, host: str, port: int, certfile: str | None, keyfile: str | None, **policy: bool
+    call: Call, host: str, port: int, certfile: str | None, keyfile: str | None, **policy: Any
 ) -> None:
     """Serve the workspace to agents over HTTP, until Ctrl-C.
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def options(*, port: int) -> Callable[[Function], Function]:
-    """Adds `host`, `port`, `certfile`, `keyfile`, `require_approval` and `allow_git_hooks`."""
+    """Adds `host`, `port`, `certfile`, `keyfile`, and the keywords of `open_gateway`."""
     pem = click.Path(exists=True, dir_okay=False)
     shared = [
         click.option("--host", default="127.0.0.1", show_default=True, help="Where to listen."),
@@ -41,6 +41,12 @@ def options(*, port: int) -> Callable[[Function], Function]:
             "--allow-git-hooks",
             is_flag=True,
             help="Allow writes to .git/hooks and .git/config, which run code.",
+        ),
+        click.option(
+            "--frontier",
+            metavar="etcd://HOST:PORT/PREFIX",
+            envvar="SHADOWFS_FRONTIER",
+            help="Share scopes with other hosts. Default: $SHADOWFS_FRONTIER.",
         ),
     ]
 
@@ -67,14 +73,19 @@ def needing(extra: str) -> Iterator[None]:
 
 
 def open_gateway(
-    call: Call, *, require_approval: bool, allow_git_hooks: bool, admin: bool = True
+    call: Call,
+    *,
+    require_approval: bool,
+    allow_git_hooks: bool,
+    frontier: str | None,
+    admin: bool = True,
 ) -> Gateway:
     """It is closed when the command ends. With `admin`, it accepts the admin token."""
     from shadowfs.service.coordinator import TransactionCoordinator
     from shadowfs.service.gateway import Gateway
 
     gateway = Gateway(
-        TransactionCoordinator(call.root),
+        TransactionCoordinator(call.root, frontier=frontier or None),
         require_approval=require_approval,
         allow_git_hooks=allow_git_hooks,
     )

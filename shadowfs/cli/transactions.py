@@ -44,6 +44,21 @@ timeout = click.option(
     help="merge lets changes to different lines both land.",
 )
 @click.option("--strict-mtime", is_flag=True, help="Conflict even on a save of identical bytes.")
+@click.option(
+    "--scope",
+    "scopes",
+    multiple=True,
+    metavar="SCOPE",
+    help="Wait until no earlier transaction claims this: fs:src/, shared:plan or any other name.",
+)
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for a scope.",
+)
 def begin(call: Call, name: str | None, agent: str, timeout: float, **options: Any) -> None:
     """Start a transaction, and print its id.
 
@@ -51,6 +66,7 @@ def begin(call: Call, name: str | None, agent: str, timeout: float, **options: A
       export SHADOWFS_TXN=$(shadowfs begin --agent planner --timeout 600)
     """
     agent = agent if name is None else name
+    options["scopes"] = [call.scope(each) for each in options["scopes"]]
     txn = call.workspace.begin(agent, timeout=timeout or None, detached=True, **options)
     call.show({"id": txn.id, "txn_id": txn.id}, txn.id)
 
@@ -132,6 +148,8 @@ def status(call: Call, which: str | None, everything: bool) -> None:
     text = "\n".join(text for _, text in rows) or "no open transactions, and no kept work"
     call.show([data for data, _ in rows], text)
     output.warn(notes(workspace._store))
+    if workspace._store.layout.ids("effects") and (owed := workspace.effects()):
+        output.warn([f"{len(owed)} tool calls are unsettled; `shadowfs effects` lists them"])
 
 
 def _headline(found: Status) -> str:
@@ -139,6 +157,7 @@ def _headline(found: Status) -> str:
     parts = [found.id, found.agent, state, f"{found.ops_count} ops"]
     if found.state == "open" and found.expires_in_seconds is not None:
         parts.append(f"{found.expires_in_seconds:.0f} s left")
+    parts += [f"waits for {found.waiting_for}"] if found.waiting_for else []
     parts += ["work kept"] if found.kept else []
     parts += [found.message] if found.message else []
     return output.line("  ".join(parts))
@@ -146,6 +165,7 @@ def _headline(found: Status) -> str:
 
 def describe(call: Call, found: Status) -> tuple[dict[str, Any], str]:
     data, lines = dict(vars(found)), [_headline(found)]
+    lines += [output.line(f"  claims   {scope}") for scope in found.scopes]
     conflicts: list[Any] = list(found.conflicts)
     if found.state in ("open", "proposed"):
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from shadowfs.core import documents, osfs, records, recovery, retention
 from shadowfs.core.errors import RecoveryError
@@ -24,7 +25,15 @@ def problems(store: Store) -> list[str]:
     for record in commits.values():
         held = recovery.held_for(store.layout.folder("history", record["id"]))
         found += [save for save in retention.displaced(store, record) if save not in held]
-    return [*found, *(f"{path} is damaged" for path in damaged_documents(store.layout))]
+    damaged = [*damaged_documents(store.layout), *_damaged_ledgers(store.layout)]
+    return [*found, *(f"{path} is damaged" for path in damaged)]
+
+
+def _damaged_ledgers(layout: Layout) -> Iterator[str]:
+    for txn_id in layout.ids("effects"):
+        with suppress(FileNotFoundError):
+            if records.whole(osfs.read(f"{layout.state}/effects/{txn_id}")) is None:
+                yield f"{NAME}/effects/{txn_id}"
 
 
 def segments(store: Store) -> list[str]:

@@ -15,7 +15,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from shadowfs.core import (
@@ -37,6 +37,7 @@ from shadowfs.core.plan import Change, Step
 from shadowfs.core.promote import Promotion, Raced
 from shadowfs.core.records import Record
 from shadowfs.core.seal import Seal
+from shadowfs.core.status import Effect
 from shadowfs.core.view import View
 
 # From a post's address, the journal position and the post's number, to the paths it goes to.
@@ -55,6 +56,7 @@ class Receipt:
     message: str | None
     committed_at: float
     ops_count: int
+    effects: list[Effect] = field(default_factory=list)  # Its calls that are not settled.
 
 
 def receipt_of(record: Record, steps: list[Step], held: Iterable[str] = ()) -> Receipt:
@@ -117,10 +119,27 @@ class Commit:
             if step.source and not step.moves and step.new and step.new.kind in (FILE, DIR)
         ]
         fresh += [post.blob for post in shadow.posts.values()]
-        if self._steps or fresh:
+        self._ledger = self._prepare_ledger()
+        fresh += [step.source for step in self._ledger if step.source]
+        if self._steps or self._ledger or fresh:
             folders = shadow.folder, os.path.dirname(shadow.folder)
             self._flush([*map(shadow.locate, fresh), *folders], started=shadow.started)
         self._recent.update(shadow.info["oldest"])
+
+    def _prepare_ledger(self) -> list[Step]:
+        """The step that swaps the calls that a rollback would owe for those that a commit does."""
+        if self._shadow.handover is None:
+            return []
+        path, data = self._shadow.handover
+        self._ledger_seen = old = fingerprint.of(self._store.tree.full(path))
+        source = new = None
+        if data:
+            full = self._shadow.locate(source := self._shadow.new_name("s"))
+            osfs.write_new(full, data, 0o600)
+            new = fingerprint.of(full).state
+        before = "b-calls" if old.state else None
+        step = Step(path, old.state, new, source, before, label=f"calls:{self._shadow.id}")
+        return [step] if old.state or new else []
 
     def _commit(self, patience: turn.Patience) -> Record | None:
         self._refuse_conflicts()
@@ -128,6 +147,9 @@ class Commit:
             return None
         lifecycle.make_room(self._store)
         self._route_posts()
+        for step in self._ledger:
+            self._steps.append(step)
+            self._seen[step.path] = self._ledger_seen
         self._freshen()
         made = self._keep_before_images()
         record = self._record()
@@ -183,7 +205,7 @@ class Commit:
         future, was set on purpose and stays.
         """
         now, info = time.time_ns(), self._shadow.info
-        stamp: int = info.get("dated_from", info["stamp"])  # Reopened work is older.
+        stamp: int = info.get("dated_from") or info["stamp"]  # Reopened work is older.
         ours = sorted({each for each in self._seal.mtimes.values() if stamp <= each <= now})
         dates = {each: now - rank * _DATE_STEP for rank, each in enumerate(reversed(ours))}
         for step in self._steps:
@@ -235,8 +257,10 @@ class Commit:
         load += sum(step.copy[1] for step in self._steps if step.copy)
         record = statuses.ending(self._shadow.info, "commit", self._shadow.ops, load=load)
         record.update(message=self._message, warnings=self._warnings, steps=self._steps)
-        if (indexes := self._shadow.info.get("ran")) is not None:
-            record["incidental"] = [path for path, node in self._staged.items() if node.incidental]
+        incidental = [path for path, node in self._staged.items() if node.incidental]
+        if incidental := incidental + [step.path for step in self._ledger]:
+            record["incidental"] = incidental
+        if indexes := self._shadow.info.get("ran"):
             record["indexes"] = {path: new for path, (_, new) in indexes.items() if new}
         return record
 

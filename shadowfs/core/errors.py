@@ -80,6 +80,15 @@ class RecoveryError(ShadowError):
     """The outcome is not settled, or `.shadowfs` is damaged. The message says what to do."""
 
 
+class FrontierTimeout(ShadowError):
+    """An earlier transaction still claims a scope. `holder` is its id."""
+
+    def __init__(self, message: str, scope: str = "", holder: str = "") -> None:
+        super().__init__(message)
+        self.scope = scope
+        self.holder = holder
+
+
 # The rest are caught as ShadowError or as the built-in that they extend, and are not exported.
 
 

@@ -43,6 +43,8 @@ class Keeper:
         self._life = _life()
         self._shadows: set[Shadow] = set()
         self._subscribers: dict[object, tuple[Callable[[Event], object], int]] = {}
+        self._aftermath: dict[Shadow, Callable[[Shadow], object]] = {}
+        self._settling: set[Shadow] = set()
         self._cursor = 0
         self._mutex = threading.Lock()
         self._delivery = threading.Lock()
@@ -62,6 +64,21 @@ class Keeper:
             self._reset()
         self._shadows.add(shadow)
         self._ensure_thread(shadow.info["deadline"])
+
+    def when_ended(self, shadow: Shadow, work: Callable[[Shadow], object]) -> None:
+        """Call `work` once a transaction has closed, unless `forget` comes first."""
+        if shadow not in self._aftermath:
+            self.shadows()
+            self._aftermath[shadow] = work
+            self._ensure_thread(None)
+
+    def forget(self, shadow: Shadow) -> None:
+        self._aftermath.pop(shadow, None)
+        self._settling.discard(shadow)
+
+    def _closed(self) -> list[tuple[Shadow, Callable[[Shadow], object]]]:
+        found = self._aftermath.copy().items()
+        return [(shadow, work) for shadow, work in found if shadow.outcome or not shadow.is_there]
 
     def ended(self, shadow: Shadow) -> None:
         """Called with no lock held, after a call that may have closed a transaction."""
@@ -113,6 +130,8 @@ class Keeper:
         self._wake.set()
         if (thread := self._thread) is not None and thread is not threading.current_thread():
             thread.join(_REAP_SECONDS * 5)
+        for shadow, work in self._closed():
+            work(shadow)
         self.deliver()
         self._subscribers.clear()
 
@@ -144,7 +163,7 @@ class Keeper:
             if reaping:
                 reap_at = time.time() + _REAP_SECONDS
                 with self._mutex:
-                    if not (self.shadows() or self._subscribers):
+                    if not (self.shadows() or self._subscribers or self._aftermath):
                         self._thread = None
                         return
 
@@ -156,6 +175,10 @@ class Keeper:
                 self._quietly(partial(self._expire, shadow))
         if not os.path.isdir(store.layout.state):
             return  # Only a call that the user makes may bring .shadowfs back.
+        for shadow, work in self._closed():
+            if shadow not in self._settling:  # In a thread, since a tool may take its time.
+                self._settling.add(shadow)
+                threading.Thread(target=work, args=[shadow], name="shadowfs", daemon=True).start()
         if reaping:
             self._quietly(lambda: lifecycle.reap(store, wait=0))
             if store.sweep_due:

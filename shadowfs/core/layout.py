@@ -12,7 +12,7 @@ from shadowfs.core.errors import MissingRoot, PathError, RecoveryError, RootIsFi
 
 NAME = ".shadowfs"
 FORMAT = 1
-FOLDERS = ("open", "aborting", "history", "kept", "archive", "memory", "mail")
+FOLDERS = ("open", "aborting", "history", "kept", "archive", "memory", "mail", "effects")
 REPAIR = "Run `shadowfs check` to see the damage, and `shadowfs recover --repair` to mend it."
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from shadowfs.core import clock, lock, osfs, recovery, status
+from shadowfs.core import clock, epochs, lock, osfs, recovery, status
 from shadowfs.core.errors import (
     Conflict,
     LockTimeout,
@@ -40,24 +40,22 @@ _WHY = {
 }
 
 
-def begin(store: Store, options: Options) -> Shadow:
-    if store.settled() is None:
-        with suppress(LockTimeout):  # A live commit needs no recovery, and is not waited for.
-            store.locked(lambda: None, wait=0)
-    shadow = store.shadow(new_id())
-    since, now = store.position(), time.time()
-    info: Record = {"id": shadow.id, "options": vars(options), "began": now, "pid": os.getpid()}
-    info["deadline"] = None if options.timeout is None else now + options.timeout
-    info.update(since=since, oldest=since, stamp=clock.stamp(store.layout))
-    if store.lookout is not None:
-        info.update(lookout=store.lookout.token, point=store.lookout.now())
+def begin(
+    store: Store, options: Options, *, queued: bool = False, epoch: int | None = None
+) -> Shadow:
+    """A `queued` one has still to wait for its scopes, and then to be admitted."""
+    shadow, info = store.shadow(new_id()), _starting_point(store, options)
+    info.update(id=shadow.id, options=vars(options), pid=os.getpid())
+    info["epoch"] = epoch or epochs.take(store.layout)
+    if queued:
+        info.update(queued=True, deadline=info["deadline"] and info["deadline"] + options.wait)
     try:
         osfs.mkdir(shadow.folder)
     except FileNotFoundError:
         store.layout.ensure()
         osfs.mkdir(shadow.folder)
     try:
-        if not options.detached:
+        if queued or not options.detached:
             _owned[shadow.folder] = fd = os.open(shadow.folder, os.O_RDONLY)
             lock.acquire(fd, lock.WAIT)
         shadow.start(info)
@@ -67,6 +65,26 @@ def begin(store: Store, options: Options) -> Shadow:
             osfs.remove_tree(shadow.folder)
         raise
     return shadow
+
+
+def _starting_point(store: Store, options: Options) -> Record:
+    """Where the timeout and the conflict window start."""
+    if store.settled() is None:
+        with suppress(LockTimeout):  # A live commit needs no recovery, and is not waited for.
+            store.locked(lambda: None, wait=0)
+    since, now = store.position(), time.time()
+    point: Record = {"began": now, "deadline": options.timeout and now + options.timeout}
+    point.update(since=since, oldest=since, stamp=clock.stamp(store.layout))
+    if store.lookout is not None:
+        point.update(lookout=store.lookout.token, point=store.lookout.now())
+    return point
+
+
+def admit(store: Store, shadow: Shadow) -> None:
+    if shadow.info.get("queued"):
+        shadow.note(queued=False, **_starting_point(store, shadow.options))
+        if shadow.options.detached:
+            disown(shadow)
 
 
 def is_ours(shadow: Shadow) -> bool:
@@ -93,7 +111,7 @@ def disown_all() -> None:
 
 def _overdue(folder: str, info: Record) -> str | None:
     """Why a transaction must be rolled back without being asked, if it must."""
-    unowned = info["options"]["detached"] or info.get("proposed")
+    unowned = (info["options"]["detached"] and not info.get("queued")) or info.get("proposed")
     if not (unowned or folder in _owned or lock.is_locked(folder)):
         return "server_restart"
     if runs := info.get("runs"):
@@ -177,6 +195,8 @@ def close(
     record = status.ending(shadow.info, "rollback", shadow.ops, reason=reason, conflicts=listed)
     if message := shadow.info.get("message"):
         record["message"] = message
+    if warnings := shadow.info.get("closing_warnings"):
+        record["warnings"] = warnings
     if shadow.restored:
         record["restored"] = shadow.restored
     kept = layout.folder("kept", shadow.id)

@@ -47,10 +47,19 @@ def try_lock(fd: int, *, shared: bool = False) -> bool:
     return True
 
 
-def acquire(fd: int, wait: float) -> bool:
-    """Lock an open file. The caller ends with `release(fd)`, whatever the answer."""
+def unlock(fd: int) -> None:
+    fcntl.flock(fd, fcntl.LOCK_UN)
+
+
+def register(fd: int) -> None:
+    """Have a forked child close a descriptor. The caller ends with `release(fd)`."""
     if not osfs.simulated():
         _descriptors.add(fd)
+
+
+def acquire(fd: int, wait: float) -> bool:
+    """Lock an open file. The caller ends with `release(fd)`, whatever the answer."""
+    register(fd)
     if try_lock(fd):
         return True
     if wait <= 0:
@@ -143,7 +152,7 @@ class Guard:
             pass
 
 
-def _guard_for(path: str) -> Guard:
+def guard_for(path: str) -> Guard:
     """One for each path, since pyfakefs's flock excludes nobody."""
     with _registry:
         return _guards.setdefault(path, Guard())
@@ -154,13 +163,13 @@ class Lock:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._guard = _guard_for(path)
+        self._guard = guard_for(path)
         self._pid = os.getpid()
 
     def run(self, work: Callable[[bool], T], wait: float) -> T:
         """Call `work` under the lock, telling it whether this is the outermost hold."""
         if self._pid != os.getpid():
-            self._guard = _guard_for(self._path)
+            self._guard = guard_for(self._path)
             self._pid = os.getpid()
         guard = self._guard
         if guard.held_here:

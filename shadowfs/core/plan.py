@@ -64,8 +64,8 @@ class Wanted(NamedTuple):
 class Change:
     """One change that a transaction makes.
 
-    `kind` is created, modified, deleted, renamed, sent or received. `path` is None for memory and
-    messages, and `old_path` is where a renamed file was.
+    `kind` is created, modified, deleted, renamed, sent, received or called. `path` is None for all
+    but files, and `old_path` is where a renamed file was.
     """
 
     resource: str

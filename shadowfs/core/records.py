@@ -41,6 +41,17 @@ def lines(data: bytes) -> list[bytes]:
     return [line + b"\n" for line in whole] + ([rest] if rest else [])
 
 
+def flushed_part(data: bytes) -> bytes:
+    """A log without its unfinished end, and without what follows a hole that a power cut left."""
+    return data[: data.partition(b"\0")[0].rfind(b"\n") + 1]
+
+
+def whole(data: bytes) -> list[Record] | None:
+    """Every record of a log, or None if one is damaged."""
+    found = [decode(line) for line in lines(flushed_part(data))]
+    return None if None in found else list(filter(None, found))
+
+
 def read_at(fd: int, offset: int, size: int) -> bytes:
     os.lseek(fd, offset, os.SEEK_SET)
     data = os.read(fd, size)

@@ -50,11 +50,19 @@ class Session:
         self.stager = Stager(self.reader)
         self.has_turn = False
         self.keep_conflicted = True
+        self.pending: Callable[[], None] | None = None  # A wait that begin() could not make.
         self._route = route
+
+    def ready(self) -> None:
+        wait, self.pending = self.pending, None
+        if wait is not None:
+            wait()
 
     def look(self, work: Callable[[], T], ops: int = 0) -> T:
         """Run one call. If it raises, nothing is staged, though what it saw is remembered."""
         shadow = self.shadow
+        if self.pending is not None:
+            self.ready()
 
         def whole() -> T:
             if ops:
@@ -101,7 +109,8 @@ class Session:
     def changes(self) -> list[plan.Change]:
         def describe() -> list[plan.Change]:
             sent = [plan.Change(post.label, "sent") for post in self.shadow.posts.values()]
-            return [*plan.describe(self.steps()), *sent]
+            calls = [plan.Change(f"call:{key}", "called") for key in self.shadow.calls]
+            return [*plan.describe(self.steps()), *sent, *calls]
 
         return self.look(describe)
 

@@ -43,6 +43,11 @@ class Shadow:
         self.posts: dict[str, Post] = self.tables["posts"]
         self.exposed: dict[str, bool] = self.tables["exposed"]
         self.expected: dict[str, list[str]] = self.tables["expected"]
+        self.calls: dict[str, Record] = self.tables["calls"]
+        self.handover: tuple[str, bytes] | None = None  # What the commit leaves in the ledger.
+        self.released = False  # Whether this process has freed its scopes.
+        self.loop: Any = None  # The event loop that its async tools were called from.
+        self.branches: Record | None = None  # Shared by the branches of one speculation.
         self.staged_in: dict[str, set[str]] = defaultdict(set)  # Directory to staged names.
         self.outcome: Record | None = None  # How it ended, if this process ended it.
         self.restored: list[str] = []  # The paths that a failed commit changed and put back.

@@ -85,4 +85,5 @@ TABLES: dict[str, Callable[[Any], Any]] = {
     "posts": lambda fields: Post(*fields),
     "exposed": bool,
     "expected": list,
+    "calls": dict,
 }

@@ -14,6 +14,7 @@ from shadowfs.core.shadow import LOG, peek
 from shadowfs.core.store import Store
 
 ID_LENGTH = 16
+SCOPE = "scope "  # In front of each scope that an `info` record names.
 _ENDINGS = ("commit", "rollback")
 
 
@@ -22,7 +23,8 @@ class Status:
     """A transaction at one moment. Times are Unix seconds.
 
     `state` is open, proposed, committed or rolled_back, and `reason` says why it was rolled back.
-    `kept` says whether its work can be reopened.
+    `kept` says whether its work can be reopened. While it is open, `scopes` are what it claims,
+    and `waiting_for` is the id of the transaction that holds it up.
     """
 
     id: str
@@ -38,6 +40,33 @@ class Status:
     conflicts: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     kept: bool = False
+    epoch: int | None = None
+    scopes: tuple[str, ...] = ()
+    waiting_for: str | None = None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A call that is not settled.
+
+    `action` is what is owed: deliver or compensate. `state` is pending, running, failed or
+    in_doubt. `id` is also the call's idempotency key.
+    """
+
+    id: str
+    tool: str
+    state: str
+    action: str
+    txn_id: str
+    agent: str
+    arguments: dict[str, Any]
+    error: str | None
+
+
+def scopes(info: Record, where: str | None = None) -> list[str]:
+    """What a transaction claims, on one frontier or on any."""
+    claimed = (key for key in info if key.startswith(SCOPE) and where in (None, info[key]))
+    return [key.removeprefix(SCOPE) for key in claimed]
 
 
 def ending(info: Record, kind: str, ops: int, **more: Any) -> Record:
@@ -58,6 +87,9 @@ def of_open(info: Record) -> Status:
         created_at=info["began"],
         timeout_at=deadline,
         message=info.get("message"),
+        epoch=info.get("shared_epoch") or info.get("epoch"),
+        scopes=tuple(scopes(info)),
+        waiting_for=info.get("waiting"),
     )
 
 

@@ -78,3 +78,10 @@ def choice(value: object, what: str, choices: Sequence[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     raise InvalidValue(f"{what} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def errors(value: object, what: str) -> tuple[type[BaseException], ...]:
+    kinds = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise InvalidValue(f"{what} must be exception classes, not {value!r}")
+    return kinds

@@ -110,6 +110,8 @@ class View:
                 self.followed.append(path)
                 return path, node.target
             if node is not None and node.kind != DIR and not last:
+                if self.permit is not None:
+                    self.permit(path, None)  # Or the error would tell that the file exists.
                 raise paths.os_error(errno.ENOTDIR, path)
             return path, None
 

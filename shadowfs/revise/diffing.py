@@ -63,6 +63,10 @@ def of_view(view: View) -> Diff:
     )
     for label, post in view.shadow.posts.items():
         diff.notes[label] = _message(osfs.read(view.shadow.locate(post.blob)), "sent")
+    for key, call in view.shadow.calls.items():
+        when = "will call" if call["action"] == "deliver" else "has called"
+        what = (json.dumps(call[name], ensure_ascii=False) for name in ("tool", "arguments"))
+        diff.notes[f"call:{key}"] = f"{when} {' with '.join(what)}"
     return diff
 
 

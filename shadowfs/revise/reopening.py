@@ -31,6 +31,23 @@ def _none_kept(txn_id: str) -> ShadowError:
     )
 
 
+def drop_calls(kept: Shadow) -> None:
+    """Its messages go too, since they may tell of calls that were compensated or never made."""
+    kept.calls.clear()
+    kept.posts.clear()
+    for path, base in kept.bases.items():
+        if base.label is not None and base.label.startswith("msg:"):
+            kept.set("nodes", path, None)
+
+
+def require_no_calls(kept: Shadow) -> None:
+    if tools := sorted({call["tool"] for call in kept.calls.values()}):
+        raise ShadowError(
+            f"transaction {kept.id} called {', '.join(tools)}, and its rollback took that back. Do "
+            "the work again, or bring back its files and memory with drop_calls (--drop-calls)."
+        )
+
+
 def move_work(kept: Shadow, session: Session) -> None:
     """The old copy goes only once the new one is durable."""
     store, shadow = session.store, session.shadow

@@ -114,6 +114,9 @@ def _discard(session: Session, given: object) -> None:
     if (text := paths.text_of(given)) in session.shadow.posts:
         session.shadow.set("posts", text, None)
         return
+    if text.startswith("call:") and text.removeprefix("call:") in session.shadow.calls:
+        session.shadow.set("calls", text.removeprefix("call:"), None)
+        return
 
     def unstage() -> None:
         path = _named(session, given)

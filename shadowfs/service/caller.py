@@ -18,6 +18,7 @@ from shadowfs.core.fingerprint import DIR
 from shadowfs.core.shadow import peek
 from shadowfs.core.status import Status
 from shadowfs.core.view import REMOVED
+from shadowfs.effects import scopes
 from shadowfs.service import coordinator, refusals
 from shadowfs.service.access import Forbidden, Principal, Registry, UnknownAgent
 from shadowfs.service.coordinator import Reply
@@ -80,6 +81,13 @@ class Caller:
         return self._confined(txn)
 
     def begin(self, **options: Any) -> Reply:
+        for scope in options.get("scopes", ()):
+            self._require_writer()  # A claim holds others up.
+            view = self.workspace._reader().view
+            view.permit = self.principal.permit
+            if (spelled := scopes.spelled(view, scope)).startswith(scopes.FILES):
+                if not self.principal.sees(path := spelled.removeprefix(scopes.FILES)):
+                    self.principal.permit(path, REMOVED)
         txn = self._admitted(self.workspace.begin(self.principal.agent_id, **options))
         return _begun(txn)
 

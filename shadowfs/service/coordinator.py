@@ -76,6 +76,9 @@ def described(status: Status) -> Reply:
         "conflict_resources": list(status.conflicts),
         "ops_count": status.ops_count,
         "expires_in_seconds": status.expires_in_seconds,
+        "epoch": status.epoch,
+        "scopes": list(status.scopes),
+        "waiting_for": status.waiting_for,
     }
 
 

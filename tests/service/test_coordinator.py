@@ -80,6 +80,9 @@ def test_status_has_every_field_and_follows_a_rollback(co, root):
         "rollback_reason": None,
         "conflict_resources": [],
         "ops_count": 1,
+        "epoch": 1,
+        "scopes": [],
+        "waiting_for": None,
     }
     assert co.rollback(txn, "error") == {"ok": True, "txn_id": txn, "reason": "error"}
     status = co.status(txn)

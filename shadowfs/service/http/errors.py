@@ -13,11 +13,13 @@ from fastapi.exceptions import RequestValidationError
 
 from shadowfs.core.errors import (
     ConflictError,
+    FrontierTimeout,
     LockTimeout,
     RecoveryError,
     ShadowError,
     UnknownTransaction,
 )
+from shadowfs.effects.frontier import Unavailable
 from shadowfs.service.access import Forbidden, UnknownAgent
 from shadowfs.service.gateway import TooMany
 from shadowfs.service.operations import UnknownKey
@@ -27,8 +29,9 @@ MISSING = (FileNotFoundError, UnknownKey)
 _STATUSES: list[tuple[Any, int]] = [
     (Forbidden, 403),
     ((UnknownTransaction, UnknownAgent, *MISSING), 404),
+    (FrontierTimeout, 423),
     (TooMany, 429),
-    ((LockTimeout, RecoveryError), 503),
+    ((LockTimeout, RecoveryError, Unavailable), 503),
 ]
 _OUR_TROUBLE = {errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}
 

@@ -93,6 +93,9 @@ class Status(BaseModel):
     conflict_resources: list[str]
     ops_count: int
     expires_in_seconds: float | None
+    epoch: int | None
+    scopes: list[str]
+    waiting_for: str | None
 
 
 class Transactions(BaseModel):

@@ -30,6 +30,9 @@ class Begin(Reopen):
     isolation: Literal["read_committed", "serializable"] = "read_committed"
     on_conflict: Literal["fail", "merge"] = "fail"
     strict_mtime: bool = False
+    scopes: list[str] = Field(
+        [], max_length=1000, description="It begins when no earlier transaction claims these."
+    )
     wait: float = Field(60, description="How many seconds it may wait for other transactions.")
 
 

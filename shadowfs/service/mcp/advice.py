@@ -12,6 +12,7 @@ from shadowfs.core.errors import (
     CommitError,
     Conflict,
     ConflictError,
+    FrontierTimeout,
     ShadowError,
     TransactionClosed,
     UnknownTransaction,
@@ -109,6 +110,11 @@ def explain(caller: Caller, error: Exception, txn_id: str | None) -> str:
         with suppress(ShadowError):
             if error.__cause__ is not None and caller.owned(txn_id).kept:
                 return f"The commit failed: {error.__cause__}. {_closed(caller, txn_id)}"
+    if isinstance(error, FrontierTimeout):
+        return (
+            f"Another agent still holds {error.scope}, so nothing began. Do other work and call "
+            "txn_begin again, or give a longer wait_seconds."
+        )
     if isinstance(error, Refused):
         return f"{error} The transaction is still open."
     if isinstance(error, UnknownTransaction):

@@ -30,9 +30,21 @@ class Begin(Tool):
     isolation: Literal["read_committed", "serializable"] = Field(
         "read_committed", description="serializable also fails if what you only read has changed."
     )
+    scopes: list[str] = Field(
+        [],
+        max_length=1000,
+        description="What you will change, such as fs:src/app.py, fs:src/ or shared:plan. It waits "
+        "for agents that declared the same, instead of conflicting with them later.",
+    )
+    wait_seconds: float = Field(30, ge=0, le=3600, description="How long to wait for the scopes.")
 
     def run(self, client: Client) -> Reply:
-        return client.begin(timeout=self.timeout_seconds, isolation=self.isolation)
+        return client.begin(
+            timeout=self.timeout_seconds,
+            isolation=self.isolation,
+            scopes=self.scopes,
+            wait=self.wait_seconds,
+        )
 
 
 class Commit(Tool):

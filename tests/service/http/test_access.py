@@ -93,7 +93,7 @@ def test_a_confined_agent_reaches_only_its_prefixes(server, agent, here):
     confined.commit(txn)
     agent.write(f"{here}/secret", "s2")
     before = snapshot(here)
-    for name in ("secret", "mine2/a", "mine/../secret", "mine/l", "absent"):
+    for name in ("secret", "mine2/a", "mine/../secret", "mine/l", "absent", "secret/x"):
         confined.refused("GET /fs/read", 403, path=f"{here}/{name}")
         confined.refused("GET /fs/version", 403, path=f"{here}/{name}")
         confined.write(f"{here}/{name}", "x", 403)

@@ -1,6 +1,7 @@
 """The routes and fields that existing clients rely on."""
 
 import time
+from unittest.mock import ANY
 
 import pytest
 
@@ -54,6 +55,9 @@ def test_status_follows_a_transaction_to_its_rollback(agent, here):
         "rollback_reason": None,
         "conflict_resources": [],
         "ops_count": 1,
+        "epoch": ANY,
+        "scopes": [],
+        "waiting_for": None,
     }
     for _ in range(2):
         reply = agent.ask(f"POST /txn/{txn}/rollback")

@@ -1,0 +1,35 @@
+"""The command that lists and settles calls to outside systems."""
+
+from __future__ import annotations
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.cli.app import Call, command
+
+
+@command(txn=False)
+@click.argument("which", metavar="[ID]", required=False)
+@click.option("--done", "outcome", flag_value="done", help="It took effect, or you saw to it.")
+@click.option("--drop", "outcome", flag_value="drop", help="It is not wanted any more.")
+@click.option("--retry", "outcome", flag_value="retry", help="Let resume_effects() make it again.")
+def effects(call: Call, which: str | None, outcome: str | None) -> None:
+    """List the deliveries and compensations that are owed, or settle one.
+
+    \b
+      shadowfs effects
+      shadowfs effects 7f3a9c --done
+    """
+    if outcome:
+        if which is None:
+            raise click.UsageError(f"--{outcome} needs the id of a call")
+        call.workspace.resolve_effect(which, outcome)
+    found = [
+        each for each in call.workspace.effects() if outcome or each.id.startswith(which or "")
+    ]
+    lines = []
+    for each in found:
+        what = f"{each.action} {each.tool} {output.value(each.arguments)}"
+        lines.append(output.line(f"{each.id}  {each.agent}  {each.state}  {what}"))
+        lines += [output.line(f"  {each.error}")] if each.error else []
+    call.show(found, "\n".join(lines) or "no unsettled calls")

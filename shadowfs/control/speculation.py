@@ -1,0 +1,121 @@
+"""Running branches side by side at one epoch, and committing one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, as_completed, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from shadowfs.core import lifecycle
+from shadowfs.core.errors import ConflictError, InvalidValue, TransactionClosed
+from shadowfs.effects import blocks, bridge
+from shadowfs.effects.bridge import Bridge
+from shadowfs.transaction import Transaction
+
+Branch = Callable[[Transaction], Any]
+Begin = Callable[[Transaction | None], Transaction]  # Given a sibling, at that one's epoch.
+
+
+def speculate(begin: Begin, branches: object, choose: object) -> Any:
+    """Gives the winner's result; if any branch is async, something to await."""
+    if not isinstance(branches, Sequence) or not branches or not all(map(callable, branches)):
+        raise InvalidValue("speculate takes a list of functions, each of a transaction")
+    if choose != "first" and not callable(choose):
+        raise InvalidValue(f'choose must be "first" or a function that scores a result: {choose!r}')
+    race = _Race(begin, branches, choose if callable(choose) else None)
+    return race.run_async() if any(map(bridge.is_async, branches)) else race.run()
+
+
+class _Race:
+    def __init__(
+        self, begin: Begin, branches: Sequence[Branch], score: Callable[[Any], Any] | None
+    ) -> None:
+        self._begin = begin
+        self._branches = branches
+        self._score = score
+        self._txns: list[Transaction] = []
+        self._ways = [Bridge() for _ in branches]
+        self._running: list[Future[Any]] = []
+        self._abandoned = threading.Event()
+
+    async def run_async(self) -> Any:
+        self._ways = [Bridge(blocks.running_loop()) for _ in self._branches]
+        return await bridge.in_thread(self.run, self._abandon)
+
+    def run(self) -> Any:
+        try:
+            for _ in self._branches:
+                self._txns.append(txn := self._begin(self._txns[0] if self._txns else None))
+                txn._session.ready()
+                txn._is_branch = True
+            if not self._abandoned.is_set():
+                self._running = [bridge.spawn(partial(self._branch, at)) for at in self._numbers]
+            return self._commit_one()
+        finally:
+            self._abandon()
+
+    @property
+    def _numbers(self) -> range:
+        return range(len(self._txns))
+
+    def _branch(self, at: int) -> Any:
+        txn = self._txns[at]
+        try:
+            result = self._ways[at].finish(self._branches[at](txn))
+            txn._session.look(lambda: None)  # One that gave up has not succeeded.
+            return result
+        except BaseException:
+            self._drop(at)
+            raise
+
+    def _candidates(self) -> Iterator[int]:
+        if self._score is None:
+            order = map(self._running.index, as_completed(self._running))
+            yield from (at for at in order if self._running[at].exception() is None)
+            return
+        wait(self._running)
+        done = [at for at, each in enumerate(self._running) if each.exception() is None]
+        score = self._score
+        yield from sorted(done, key=lambda at: score(self._running[at].result()), reverse=True)
+
+    def _commit_one(self) -> Any:
+        """If the one that is chosen conflicts, the next best gets its chance."""
+        conflicts: list[ConflictError] = []
+        for at in self._candidates():
+            txn = self._txns[at]
+            txn._is_branch, txn._session.keep_conflicted = False, not conflicts
+            try:
+                with txn:
+                    pass
+            except ConflictError as error:
+                conflicts.append(error)
+                continue
+            for lost in conflicts:
+                lifecycle.drop_kept(txn._session.store, lost.txn_id)
+            return self._running[at].result()
+        failures = filter(None, (each.exception() for each in self._running))
+        first, *others = [*conflicts, *failures] or [TransactionClosed("cancelled", "error")]
+        for other in others:
+            first.add_note(f"Another branch failed too: {type(other).__name__}: {other}")
+        raise first
+
+    def _drop(self, at: int) -> None:
+        with suppress(TransactionClosed):
+            self._txns[at].rollback()
+
+    def _abandon(self) -> None:
+        """A thread cannot be stopped, but its transaction can, and it reaches nothing else."""
+        self._abandoned.set()
+        for way in self._ways:
+            way.cancel()
+        for each in [bridge.spawn(partial(self._drop, at)) for at in self._numbers]:
+            each.result()
+        for at, running in enumerate(self._running):
+            if bridge.is_async(self._branches[at]):
+                wait([running])
+        for txn in self._txns:
+            if txn._session.shadow.info.get("gated"):
+                txn._effects().wait_for_calls(txn._session.shadow)

@@ -1,0 +1,1 @@
+"""Calls to outside systems, and the frontiers that put them in order."""

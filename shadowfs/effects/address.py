@@ -1,0 +1,70 @@
+"""The address of a shared frontier."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from shadowfs.core.errors import InvalidValue
+
+_FORM = "etcd://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]/PREFIX, or etcds:// for TLS"
+_FILES = ("ca", "cert", "key")
+
+
+@dataclass(frozen=True)
+class Address:
+    endpoints: tuple[tuple[str, int], ...]
+    prefix: str
+    tls: bool
+    ttl: int
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+    user: str | None = None
+    password: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        return ",".join(f"{host}:{port}" for host, port in self.endpoints)
+
+
+def parse(given: object) -> Address:
+    """No error repeats the address, which may hold a password."""
+    scheme, found, rest = given.partition("://") if isinstance(given, str) else ("", "", "")
+    if not found or scheme not in ("etcd", "etcds"):
+        raise InvalidValue(f"the frontier must be {_FORM}")
+    rest, _, query = rest.partition("?")
+    location, _, prefix = rest.partition("/")
+    credentials, _, hosts = location.rpartition("@")
+    user, _, password = credentials.partition(":")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    if unknown := options.keys() - {*_FILES, "ttl"}:
+        raise InvalidValue(f"the frontier has no option {min(unknown)}; use ca, cert, key or ttl")
+    for name in _FILES:
+        if name in options and not os.path.isfile(options[name]):
+            raise InvalidValue(f"the frontier's {name} file {options[name]!r} does not exist")
+    if ("cert" in options) != ("key" in options):
+        raise InvalidValue("the frontier's cert and key go together")
+    ttl = options.pop("ttl", "10")
+    if not (ttl.isascii() and ttl.isdigit() and 2 <= int(ttl) <= 86400):
+        raise InvalidValue(f"the frontier's ttl must be 2 to 86400 whole seconds, not {ttl!r}")
+    files = {name: os.path.abspath(path) for name, path in options.items()}
+    return Address(
+        tuple(map(_endpoint, hosts.split(","))),
+        f"/{unquote(prefix).strip('/') or 'shadowfs'}/",
+        scheme == "etcds" or bool(files),
+        int(ttl),
+        user=unquote(user) or None,
+        password=unquote(password) or os.environ.get("SHADOWFS_ETCD_PASSWORD", ""),
+        **files,
+    )
+
+
+def _endpoint(text: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.port != 0 and parts.netloc == text and " " not in text:
+            return parts.hostname, parts.port or 2379
+    except ValueError:
+        pass
+    raise InvalidValue(f"the frontier has a bad host or port; it must be {_FORM}")

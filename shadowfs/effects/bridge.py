@@ -1,0 +1,102 @@
+"""Between coroutines and the engine, which blocks."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shadowfs.core.errors import ShadowError
+from shadowfs.effects import blocks
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+
+def is_async(function: object) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def spawn(work: Callable[[], T]) -> Future[T]:
+    """A thread of its own, since a pool would let long waits starve what they wait for."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[run], name="shadowfs-work", daemon=True).start()
+    return future
+
+
+async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object] | None = None) -> T:
+    """A cancelled task goes on only when the work has ended, which `on_cancel` hastens."""
+    import asyncio
+
+    token = blocks.awaited_by.set(blocks.caller())
+    running = [asyncio.wrap_future(spawn(work))]
+    blocks.awaited_by.reset(token)
+    cancelled = None
+    while not all(each.done() for each in running):
+        try:
+            await asyncio.wait(running)
+        except asyncio.CancelledError as error:
+            if cancelled is None and on_cancel is not None:
+                running.append(asyncio.wrap_future(spawn(on_cancel)))  # type: ignore[arg-type]
+            cancelled = error
+    if cancelled is not None:
+        for each in running:
+            each.exception()  # The cancellation outranks it.
+        raise cancelled
+    return running[0].result()
+
+
+class Bridge:
+    """Finishes coroutines for a thread: on their own loop while that runs, else on a new one."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self._loop = loop
+        self._task: asyncio.Future[Any] | None = None
+        self.cancelled = threading.Event()
+
+    def finish(self, result: Any) -> Any:
+        if not inspect.isawaitable(result):
+            return result
+        import asyncio
+
+        loop = self._loop
+        if loop is None or not loop.is_running() or loop is blocks.running_loop():
+            return spawn(lambda: asyncio.run(_awaited(result))).result()
+        outcome: Future[asyncio.Future[Any]] = Future()
+
+        def start() -> None:
+            self._task = asyncio.ensure_future(result)
+            self._task.add_done_callback(outcome.set_result)
+            if self.cancelled.is_set():
+                self._task.cancel()
+
+        context = contextvars.copy_context()
+        context.run(blocks.awaited_by.set, None)
+        loop.call_soon_threadsafe(start, context=context)
+        while not wait([outcome], 0.2).done:
+            if not loop.is_running() and not outcome.done():
+                raise ShadowError("its event loop stopped while it ran")
+        return outcome.result().result()
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        if self._loop is not None and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+
+
+async def _awaited(result: Awaitable[T]) -> T:
+    return await result

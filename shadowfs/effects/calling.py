@@ -1,0 +1,180 @@
+"""Making one call inside a transaction."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+from shadowfs.core import lock, status, values
+from shadowfs.core.errors import InvalidValue, LimitError
+from shadowfs.core.records import Record
+from shadowfs.core.session import Session
+from shadowfs.effects import blocks, bridge, scopes
+from shadowfs.effects.bridge import Bridge
+from shadowfs.effects.claims import LOCAL
+from shadowfs.effects.frontier import Blocked
+from shadowfs.effects.ledger import CALLING, COMPENSATE, DELIVER, DONE, PENDING, Ledger
+from shadowfs.effects.tools import BUFFERED, COMPENSATED, EPOCH, Tool
+
+if TYPE_CHECKING:
+    from shadowfs.effects.engine import Effects
+
+
+def busy() -> Blocked:
+    """Somebody else has the transaction's ledger."""
+    return Blocked(None, lambda seconds: time.sleep(min(seconds, 0.002)))
+
+
+class Call:
+    def __init__(self, effects: Effects, session: Session, tool: Tool, arguments: Record) -> None:
+        self._effects = effects
+        self._session = session
+        self._shadow = session.shadow
+        self._tool = tool
+        self._arguments = arguments
+        self._scopes = tool.scopes_of(arguments)
+        self._key = f"{session.shadow.id}-{os.urandom(6).hex()}"
+
+    def make(self) -> Any:
+        """Gives the result; for an async tool, something to await."""
+        tool = self._tool
+        if not tool.is_async:
+            return self._blocking(Bridge())
+        if (loop := blocks.running_loop()) is not None:
+            self._shadow.loop = loop
+        claims = self._effects.claims
+        remote = any(map(claims.is_shared, self._scopes)) or (tool.fenced and claims.spans_hosts)
+        if tool.effect == COMPENSATED or remote or self._session.pending is not None:
+            return self._in_thread()
+        self._admit()
+        return self._read_async()
+
+    async def _in_thread(self) -> Any:
+        self._shadow.loop = blocks.running_loop()
+        way = Bridge(self._shadow.loop)
+        return await bridge.in_thread(lambda: self._blocking(way), way.cancel)
+
+    async def _read_async(self) -> Any:
+        import asyncio
+
+        if self._tool.effect == BUFFERED:
+            return None
+        for pause in self._tool.pauses():
+            with suppress(Exception):  # The last try's error is the one that is raised.
+                return await self._tool.start(self._key, self._arguments)
+            await asyncio.sleep(pause)
+            self._session.look(lambda: None)
+        return await self._tool.start(self._key, self._arguments)
+
+    def _blocking(self, way: Bridge) -> Any:
+        if self._tool.effect == COMPENSATED:
+            return self._compensated(way)
+        self._admit()
+        return None if self._tool.effect == BUFFERED else self._with_retries(way, lambda _: None)
+
+    def _admit(self) -> None:
+        def admit() -> None:
+            self._claim()
+            if self._tool.effect == BUFFERED:
+                self._shadow.set("calls", self._key, self._record(DELIVER, PENDING))
+
+        self._session.look(admit, int(self._tool.effect == BUFFERED))
+
+    def _claim(self) -> None:
+        session, claims = self._session, self._effects.claims
+        session.require_unfrozen()
+        if self._scopes:
+            self._scopes = [scopes.spelled(session.view, scope) for scope in self._scopes]
+            self._effects.look_after(session)
+            claims.claim(self._shadow, self._scopes)
+        if self._tool.fenced and EPOCH not in self._arguments:
+            self._arguments = {**self._arguments, EPOCH: claims.epoch(self._shadow)}
+
+    def _record(self, action: str, state: str) -> Record:
+        shadow = self._shadow
+        self._effects.look_after(self._session)
+        if not shadow.info.get("gated"):
+            shadow.note(gated=True)
+        return {
+            "id": self._key,
+            "tool": self._tool.name,
+            "action": action,
+            "state": state,
+            "arguments": self._arguments,
+            "scopes": self._scopes,
+            "keyed": self._tool.keyed,
+            "txn_id": shadow.id,
+            "agent": shadow.options.agent,
+            "epoch": shadow.info["epoch"],
+        }
+
+    def _with_retries(self, way: Bridge, failed: Callable[[Exception], None]) -> Any:
+        tool, pauses = self._tool, self._tool.pauses()
+        while True:
+            try:
+                return way.finish(tool.start(self._key, self._arguments))
+            except Exception as error:
+                failed(error)
+                if not tool.may_repeat(error) or (pause := next(pauses, None)) is None:
+                    raise
+                if way.cancelled.wait(pause):
+                    raise
+            self._session.look(lambda: None)
+
+    def _compensated(self, way: Bridge) -> Any:
+        effects, session = self._effects, self._session
+        session.ready()
+        try:
+            with ExitStack() as stack:
+                book, call = effects.claims.until_clear(
+                    session, lambda: self._enter(stack), self._shadow.options.wait or 1
+                )
+                if status.scopes(self._shadow.info, LOCAL):
+                    effects.claims.local.flush()
+                book.write(call)
+                return self._run_recorded(book, call, way)
+        finally:
+            # It may have ended meanwhile, and nobody compensates while a call is running.
+            effects.after(self._shadow)
+
+    def _enter(self, stack: ExitStack) -> tuple[Ledger, Record]:
+        self._session.view.refresh()
+        self._claim()
+        call = self._record(COMPENSATE, CALLING)
+        with ExitStack() as attempt:
+            book = attempt.enter_context(self._effects.settler.open(self._shadow.id, create=True))
+            if not lock.try_lock(book.fd, shared=True):
+                raise busy()
+            stack.push(attempt.pop_all())
+        return book, call
+
+    def _run_recorded(self, book: Ledger, call: Record, way: Bridge) -> Any:
+        errors: list[Exception] = []
+        returned = False
+        try:
+            result = self._with_retries(way, errors.append)
+            call["result"], returned = result, True
+            try:
+                stored = json.loads(values.dump(result))
+            except (InvalidValue, LimitError) as error:
+                raise InvalidValue(
+                    f"{self._tool.name} was compensated, since its result cannot be stored: {error}"
+                ) from None
+            book.write(call, state=PENDING, result=stored)
+        except BaseException as error:
+            harmless = all(isinstance(each, self._tool.harmless) for each in [*errors, error])
+            # At once, so that it cannot take back a later call that the caller makes in its place.
+            with suppress(OSError):  # It stays recorded, and is compensated at the end.
+                if harmless and not returned:
+                    book.write(call, state=DONE)
+                else:
+                    self._effects.settler.run(book, call, self._tool, Bridge(self._shadow.loop))
+            if call["state"] != DONE:
+                error.add_note(f"Its compensation is unsettled: see ws.effects(), id {self._key}.")
+            raise
+        self._session.stage(lambda: self._shadow.set("calls", self._key, call))
+        return result

@@ -1,0 +1,125 @@
+"""The durable record of one transaction's calls: `.shadowfs/effects/ID`.
+
+While the transaction is open, the file lists its compensated calls, each written before it runs.
+The commit replaces the file, as one of its own steps, by the list of the buffered calls. So once
+the transaction has closed, however it did, the file says exactly what is left to do.
+
+A call in progress holds the file's lock shared. A commit, and whoever settles, hold it alone.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Self
+
+from shadowfs.core import fingerprint, lock, osfs, records
+from shadowfs.core.errors import RecoveryError
+from shadowfs.core.layout import NAME, Layout
+from shadowfs.core.records import Record
+
+FOLDER = "effects"
+DELIVER, COMPENSATE = "deliver", "compensate"
+# A call's state on disk. CALLING and STARTED are written before the function runs.
+CALLING, PENDING, STARTED = "calling", "pending", "started"
+FAILED, IN_DOUBT, DONE = "failed", "in_doubt", "done"
+
+
+def path_of(txn_id: str) -> str:
+    return f"{NAME}/{FOLDER}/{txn_id}"
+
+
+def encode(calls: Iterable[Record]) -> bytes:
+    return b"".join(records.encode({**call, "t": "call"}) for call in calls)
+
+
+def unsettled(data: bytes, txn_id: str) -> dict[str, Record]:
+    """The calls by id, in the order in which they were made."""
+    calls: dict[str, Record] = {}
+    if (found := records.whole(data)) is None:
+        raise RecoveryError(
+            f"{path_of(txn_id)} is damaged. It lists calls as JSON: settle them by hand, and "
+            "then remove it."
+        )
+    for record in found:
+        calls.setdefault(record["id"], {}).update(record)
+    return {key: call for key, call in calls.items() if call["state"] != DONE}
+
+
+def is_closed(layout: Layout, txn_id: str) -> bool:
+    # In the order in which the directory moves, so that it cannot slip past.
+    logs = (f"{layout.folder(stage, txn_id)}/log" for stage in ("open", "aborting"))
+    return not any(map(os.path.exists, logs))
+
+
+def is_settled(layout: Layout, txn_id: str) -> bool:
+    try:
+        closed = is_closed(layout, txn_id)
+        return closed and not unsettled(osfs.read(f"{layout.root}/{path_of(txn_id)}"), txn_id)
+    except FileNotFoundError:
+        return True
+    except RecoveryError:
+        return False
+
+
+class Ledger:
+    """One open descriptor, and so one hold on the lock."""
+
+    def __init__(self, layout: Layout, txn_id: str, *, durable: bool, create: bool = False) -> None:
+        self.txn_id = txn_id
+        self._path = f"{layout.root}/{path_of(txn_id)}"
+        self._durable = durable
+        self._trimmed = create  # Only a ledger that outlived its writer can have a hole.
+        self._appending = lock.Lock(f"{layout.state}/{FOLDER}/.lock")
+        flags = os.O_RDWR | os.O_APPEND
+        self.fd = osfs.create(self._path, 0o600, flags) if create else os.open(self._path, flags)
+        lock.register(self.fd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        lock.release(self.fd)
+
+    @property
+    def is_current(self) -> bool:
+        now = fingerprint.lstat(self._path)
+        return now is not None and os.path.samestat(now, os.fstat(self.fd))
+
+    def take(self, wait: float) -> bool:
+        """Lock it alone. A call in progress is not waited for: it settles when it returns."""
+        for _ in range(2):  # Of two who probe at once, the last to let go gets it.
+            if lock.try_lock(self.fd):
+                return True
+            if not lock.try_lock(self.fd, shared=True):
+                return lock.acquire(self.fd, wait)
+            lock.unlock(self.fd)
+        return lock.try_lock(self.fd)
+
+    def _data(self) -> bytes:
+        return records.read_at(self.fd, 0, os.fstat(self.fd).st_size)
+
+    def calls(self) -> dict[str, Record]:
+        return unsettled(self._data(), self.txn_id)
+
+    def write(self, call: Record, *, flush: bool = True, **changes: object) -> None:
+        """Record a new call, or with `changes` what has become of one."""
+        call.update(changes)
+        line = encode([{"id": call["id"], **changes} if changes else call])
+
+        def append(_: bool) -> None:
+            size = os.fstat(self.fd).st_size
+            if size and (not self._trimmed or records.read_at(self.fd, size - 1, 1) != b"\n"):
+                if (good := len(records.flushed_part(self._data()))) < size:
+                    osfs.truncate(self.fd, size := good)
+            self._trimmed = True
+            records.append(self.fd, size, line)
+            if not size and self._durable:
+                osfs.flush([os.path.dirname(self._path)])
+
+        self._appending.run(append, lock.WAIT)
+        if flush and self._durable:
+            osfs.fsync(self.fd)
+
+    def remove(self) -> None:
+        osfs.unlink(self._path)

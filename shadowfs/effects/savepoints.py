@@ -1,0 +1,39 @@
+"""A savepoint that also compensates the calls that it takes back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from shadowfs.core.session import Session
+from shadowfs.revise.savepoint import savepoint
+
+if TYPE_CHECKING:
+    from shadowfs.effects.engine import Effects
+
+
+class Savepoint:
+    """Use `async with` around async tools, so that their compensations do not block the loop."""
+
+    def __init__(self, session: Session, effects: Callable[[], Effects]) -> None:
+        self._session = session
+        self._effects = effects
+        self._block = savepoint(session)
+
+    def __enter__(self) -> None:
+        self._block.__enter__()
+
+    def __exit__(self, *exc_info: Any) -> None:
+        calls = self._session.shadow.calls
+        made = set(calls)
+        self._block.__exit__(*exc_info)
+        if dropped := made - calls.keys():
+            self._effects().take_back(self._session, dropped)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        from shadowfs.effects.bridge import in_thread
+
+        await in_thread(lambda: self.__exit__(*exc_info))

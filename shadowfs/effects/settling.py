@@ -1,0 +1,253 @@
+"""Delivering buffered calls and compensating the others, here or in a later process."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from shadowfs.core import lifecycle, lock, osfs
+from shadowfs.core.errors import InvalidValue, ShadowError
+from shadowfs.core.records import Record
+from shadowfs.core.shadow import Shadow
+from shadowfs.core.status import Effect
+from shadowfs.core.store import Store
+from shadowfs.effects import ledger, scopes
+from shadowfs.effects.bridge import Bridge
+from shadowfs.effects.claims import Claims
+from shadowfs.effects.frontier import Blocked, Overtaken, Unavailable
+from shadowfs.effects.ledger import (
+    CALLING,
+    COMPENSATE,
+    DELIVER,
+    DONE,
+    FAILED,
+    IN_DOUBT,
+    PENDING,
+    STARTED,
+    Ledger,
+)
+from shadowfs.effects.tools import Tool, Toolbox
+
+_CUT_OFF = "its process ended while it ran, so it may or may not have taken effect"
+
+
+class Settler:
+    def __init__(self, store: Store, tools: Toolbox, claims: Claims) -> None:
+        self._store = store
+        self._tools = tools
+        self._claims = claims
+
+    def open(self, txn_id: str, *, create: bool = False) -> Ledger:
+        return Ledger(self._store.layout, txn_id, durable=self._store.durable, create=create)
+
+    @contextmanager
+    def _holding(self, txn_id: str, wait: float) -> Iterator[tuple[Ledger | None, bool]]:
+        """A ledger, if there is one, and whether it is ours alone."""
+        while True:
+            try:
+                book = self.open(txn_id)
+            except FileNotFoundError:
+                yield None, False
+                return
+            with book:
+                alone = book.take(wait)
+                if self._store.consistent(lambda: book.is_current):  # noqa: B023
+                    yield book, alone
+                    return
+
+    def _due(self, book: Ledger, *, alone: bool) -> tuple[list[Record], bool]:
+        """What is to be done, in order, and whether the transaction has closed."""
+        layout, txn_id = self._store.layout, book.txn_id
+
+        def read() -> tuple[list[Record], bool]:
+            calls, closed = list(book.calls().values()), ledger.is_closed(layout, txn_id)
+            if not book.is_current:
+                return [], False
+            if not closed:
+                held = Shadow(txn_id, layout.folder("open", txn_id)).load()
+                calls = [call for call in calls if held.info and call["id"] not in held.calls]
+                # One that has just returned is on its way into the transaction.
+                calls = [call for call in calls if alone or call["state"] not in (CALLING, PENDING)]
+            return calls, closed
+
+        calls, closed = self._store.consistent(read)
+        undo = [call for call in reversed(calls) if call["action"] == COMPENSATE]
+        return undo + [call for call in calls if call["action"] == DELIVER], closed
+
+    def _notice_deaths(self, book: Ledger, calls: list[Record]) -> None:
+        for call in calls:
+            if call["state"] in (CALLING, STARTED) and call["keyed"]:
+                call["state"] = PENDING
+            elif call["state"] in (CALLING, STARTED):
+                # If it is the call itself that is in doubt, its compensation has still to run.
+                self._trouble(book, call, IN_DOUBT, _CUT_OFF, undoable=call["state"] == CALLING)
+
+    def listing(self, txn_id: str) -> list[Effect]:
+        with self._holding(txn_id, 0) as (book, alone):
+            if book is None:
+                return []
+            calls, _ = self._due(book, alone=alone)
+            if alone:
+                with suppress(OSError):  # It is in doubt whether or not the disk can say so.
+                    self._notice_deaths(book, calls)
+            return [_effect(call, alone) for call in calls]
+
+    def settle(self, txn_id: str, bridge: Bridge, *, again: bool = False) -> list[Effect]:
+        """Do what is due, and give what is left. With `again`, what has failed is tried too."""
+        with self._holding(txn_id, lock.WAIT) as (book, alone):
+            if book is None:
+                return []
+            calls, closed = self._due(book, alone=alone)
+            if alone:
+                self._notice_deaths(book, calls)
+                self._work_through(book, calls, bridge, again)
+                self._finish(book, calls, closed)
+            return [_effect(call, alone) for call in calls if call["state"] != DONE]
+
+    def _work_through(self, book: Ledger, calls: list[Record], bridge: Bridge, again: bool) -> None:
+        if calls and self._store.durable:
+            # Or a power cut could reopen the transaction, or promote its list of calls again.
+            state = self._store.layout.state
+            osfs.flush([f"{state}/{stage}" for stage in ("open", "history", "kept")])
+        stuck: list[str] = []
+        for call in calls:
+            wanted = call["state"] == PENDING or call.get("undoable")
+            behind = any(scopes.overlap(one, other) for one in call["scopes"] for other in stuck)
+            if (wanted or (again and call["state"] == FAILED)) and not (
+                behind and call["action"] == DELIVER
+            ):
+                if (tool := self._tools.by_name.get(call["tool"])) is None:
+                    return  # A process that has the tool goes on from here, in order.
+                self.run(book, call, tool, bridge)
+            stuck += call["scopes"] if call["state"] != DONE else []
+
+    def _finish(self, book: Ledger, calls: list[Record], closed: bool) -> None:
+        if closed and all(call["state"] == DONE for call in calls):
+            if calls and self._store.durable:
+                osfs.fsync(book.fd)
+            book.remove()
+            lease = next((call["ticket"]["lease"] for call in calls if call.get("ticket")), None)
+            self._claims.release(
+                book.txn_id, local=any(call["scopes"] for call in calls), lease=lease
+            )
+
+    def run(self, book: Ledger, call: Record, tool: Tool, bridge: Bridge) -> None:
+        """One delivery or compensation, with its retries."""
+        undo, troubled = call["action"] == COMPENSATE, "error" in call
+        if undo and tool.compensate is None:
+            self._trouble(book, call, FAILED, f"{tool.name} is registered without a compensation")
+            return
+        for pause in [*tool.pauses(), None]:
+            if not undo and not self._may_leave(book, call):
+                return
+            # A call with a key is safe to repeat, so its start need not be durable.
+            book.write(call, state=STARTED, undoable=False, flush=not call["keyed"])
+            try:
+                if undo:
+                    bridge.finish(
+                        tool.start_undo(call["id"], call["arguments"], call.get("result"))
+                    )
+                else:
+                    bridge.finish(tool.start(call["id"], call["arguments"]))
+            except Exception as error:
+                repeatable = undo or tool.may_repeat(error)
+                if pause is None or not repeatable:
+                    self._trouble(book, call, FAILED if repeatable else IN_DOUBT, _text(error))
+                    return
+                book.write(call, state=PENDING, flush=False)
+                time.sleep(pause)
+            else:
+                book.write(call, state=DONE, flush=False)
+                if troubled:
+                    self._announce("effect.settled", call)
+                return
+
+    def _may_leave(self, book: Ledger, call: Record) -> bool:
+        if not call.get("ticket") or call.get("forced"):
+            return True
+        try:
+            self._claims.confirm(book.txn_id, call["agent"], call["ticket"])
+        except (Overtaken, Unavailable) as error:
+            self._trouble(book, call, FAILED, f"it was held back: {error}")
+        except Blocked as blocked:
+            self._trouble(book, call, FAILED, f"it was held back behind {blocked.holder}")
+        else:
+            return True
+        return False
+
+    def _trouble(self, book: Ledger, call: Record, state: str, error: str, **more: object) -> None:
+        what = "compensation" if call["action"] == COMPENSATE else "delivery"
+        logging.getLogger("shadowfs").warning(
+            "the %s of %s (%s) is unsettled: %s", what, call["tool"], call["id"], error
+        )
+        book.write(call, flush=True, state=state, error=error, **more)
+        self._announce(f"effect.{state}", call)
+
+    def _announce(self, kind: str, call: Record) -> None:
+        payload = {name: call.get(name) for name in ("tool", "action", "error")}
+        about = {"id": call["txn_id"], "agent": call["agent"], "at": time.time()}
+        record = {
+            "t": "event",
+            "type": kind,
+            **about,
+            "payload": {"effect_id": call["id"], **payload},
+        }
+        with suppress(OSError, ShadowError):  # The ledger is the record; this only tells of it.
+            self._store.locked(lambda: lifecycle.append(self._store, record))
+
+    def resolve(self, effect_id: str, outcome: str, bridge: Bridge) -> list[Effect]:
+        txn_id = effect_id.partition("-")[0]
+        with self._holding(txn_id, lock.WAIT) as (book, alone):
+            calls, closed = self._due(book, alone=alone) if book else ([], False)
+            call = next((each for each in calls if each["id"] == effect_id), None)
+            if book is None or call is None:
+                raise unknown(effect_id)
+            if not alone:
+                raise ShadowError(f"a call of transaction {txn_id} is running; try again later")
+            if outcome == "retry":
+                # It is a person's word that it may go, in order or not.
+                book.write(call, state=PENDING, forced=True)
+            else:
+                book.write(call, state=DONE)
+                self._announce("effect.settled", {**call, "error": f"resolved as {outcome}"})
+            self._finish(book, calls, closed)
+        return self.settle(txn_id, bridge)
+
+    def transactions(self) -> list[str]:
+        """Those with a ledger, earliest epoch first."""
+
+        def epoch(txn_id: str) -> int:
+            with suppress(FileNotFoundError, ShadowError):
+                data = osfs.read(os.path.join(self._store.layout.root, ledger.path_of(txn_id)))
+                return min((c["epoch"] for c in ledger.unsettled(data, txn_id).values()), default=0)
+            return 0
+
+        return sorted(self._store.layout.ids(ledger.FOLDER), key=epoch)
+
+    def undo_now(self, book: Ledger, chosen: Collection[str], bridge: Callable[[], Bridge]) -> None:
+        """Compensate calls of a transaction that stays open, and that no longer holds them."""
+        for call in reversed(book.calls().values()):
+            tool = self._tools.by_name.get(call["tool"])
+            if call["id"] in chosen and call["state"] == PENDING and tool is not None:
+                self.run(book, call, tool, bridge())
+
+
+def unknown(effect_id: object) -> InvalidValue:
+    return InvalidValue(
+        f"no unsettled call has the id {effect_id!r}; `shadowfs effects` lists them"
+    )
+
+
+def _text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:2000]
+
+
+def _effect(call: Record, alone: bool) -> Effect:
+    state = call["state"]
+    if state in (CALLING, STARTED):
+        state = (PENDING if call["keyed"] else IN_DOUBT) if alone else "running"
+    fields = call["txn_id"], call["agent"], call["arguments"], call.get("error")
+    return Effect(call["id"], call["tool"], state, call["action"], *fields)

@@ -1,0 +1,202 @@
+"""Registered tools, and the checks that come before any of them runs."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import random
+import re
+import string
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+
+from shadowfs.core import values
+from shadowfs.core.errors import InvalidValue
+from shadowfs.effects import bridge, scopes
+
+READ, COMPENSATED, BUFFERED = "read", "compensated", "buffered"
+KEY, EPOCH = "idempotency_key", "epoch"
+_MAX_BACKOFF = 30.0
+Function = Callable[..., Any]
+
+
+@dataclass
+class Tool:
+    function: Function
+    name: str
+    effect: str
+    compensate: Function | None
+    scopes: list[str]
+    retries: int
+    backoff: float
+    harmless: tuple[type[BaseException], ...]
+
+    def __post_init__(self) -> None:
+        found = _parameters(self.function, f"the tool {self.name}")
+        if any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in found):
+            raise InvalidValue(f"{self.name} must take its arguments by name, to store them so")
+        named = [each for each in found if each.kind != each.VAR_KEYWORD]
+        self._takes_any = len(named) != len(found)
+        self._names = {each.name for each in named}
+        self._in_order = [each.name for each in named if each.kind == each.POSITIONAL_OR_KEYWORD]
+        self._defaults = {
+            each.name: each.default for each in named if each.default is not each.empty
+        }
+        self._required = self._names - self._defaults.keys() - {KEY, EPOCH}
+        self.keyed, self.fenced = KEY in self._names, EPOCH in self._names
+        self.is_async = bridge.is_async(self.function)
+        for template in self.scopes:
+            self._check_scope(template)
+        if (self.effect == COMPENSATED) != (self.compensate is not None):
+            raise InvalidValue(
+                f"{self.name}: compensate= goes with effect='compensated', and neither goes alone"
+            )
+        if self.compensate is not None:
+            self._check_compensation(self.compensate)
+
+    def _check_scope(self, template: str) -> None:
+        try:
+            fields = [each[1] for each in string.Formatter().parse(template) if each[1] is not None]
+        except ValueError as error:
+            raise InvalidValue(f"the scope {template!r} of {self.name} is bad: {error}") from None
+        for field in fields:
+            if re.split(r"[.\[]", field)[0] not in (known := self._names - {KEY}):
+                raise InvalidValue(
+                    f"the scope {template!r} names no parameter of {self.name}; "
+                    f"it has {', '.join(sorted(known)) or 'none'}"
+                )
+
+    def _check_compensation(self, compensate: Function) -> None:
+        what = f"the compensation of {self.name}"
+        found = _parameters(compensate, what)
+        if not found or found[0].kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
+            raise InvalidValue(f"{what} must take the call's result as its first argument")
+        first, *rest = found
+        by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        self._undo_takes_any = any(each.kind == each.VAR_KEYWORD for each in rest)
+        self._undo_names = {each.name for each in rest if each.kind in by_name}
+        self._undo_first = first.name if first.kind == first.POSITIONAL_OR_KEYWORD else None
+        for each in rest:
+            if each.default is each.empty and each.kind in (*by_name, each.POSITIONAL_ONLY):
+                if each.name not in self._undo_names & (self._names | {KEY}):
+                    raise InvalidValue(f"{what} needs {each.name}, which the tool does not take")
+
+    def bind(self, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        """A call's arguments by name, checked."""
+        if positional:
+            given = dict(zip(self._in_order, positional, strict=False))
+            if len(given) < len(positional) or given.keys() & named.keys():
+                raise InvalidValue(f"{self.name} was given too many arguments, or one twice")
+            named = {**given, **named}
+        if KEY in named:
+            raise InvalidValue(f"leave {KEY} out: shadowfs gives each call its own")
+        if missing := self._required - named.keys():
+            raise InvalidValue(f"{self.name} needs the argument {min(missing)}")
+        if not self._takes_any and (unknown := named.keys() - self._names):
+            raise InvalidValue(f"{self.name} takes no argument {min(unknown)}")
+        try:
+            text = values.dump(named)
+        except InvalidValue as error:
+            raise InvalidValue(f"the arguments of {self.name} are {error}") from None
+        # A copy, so that what runs is what is stored, whatever the caller does to its own.
+        return named if self.effect == READ else json.loads(text)
+
+    def scopes_of(self, arguments: Mapping[str, Any]) -> list[str]:
+        known = {**self._defaults, **arguments} if self._defaults else arguments
+        try:
+            return [template.format_map(known) for template in self.scopes]
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
+            raise InvalidValue(
+                f"a scope of {self.name} does not fit its arguments: {error!r}"
+            ) from None
+
+    def start(self, key: str, arguments: Mapping[str, Any]) -> Any:
+        return self.function(**arguments, **({KEY: key} if self.keyed else {}))
+
+    def start_undo(self, key: str, arguments: Mapping[str, Any], result: Any) -> Any:
+        """The compensation gets those of the arguments that it takes."""
+        assert self.compensate is not None
+        offered = {
+            name: value for name, value in self._defaults.items() if name in self._undo_names
+        }
+        offered.update(arguments)
+        if self.keyed or KEY in self._undo_names:
+            offered[KEY] = key
+        offered.pop(self._undo_first or "", None)
+        taken = offered.keys() if self._undo_takes_any else offered.keys() & self._undo_names
+        return self.compensate(result, **{name: offered[name] for name in taken})
+
+    def may_repeat(self, error: BaseException) -> bool:
+        return self.keyed or self.effect == READ or isinstance(error, self.harmless)
+
+    def pauses(self) -> Iterator[float]:
+        for attempt in range(self.retries):
+            yield min(self.backoff * 2 ** min(attempt, 30), _MAX_BACKOFF) * random.uniform(0.5, 1)
+
+
+def _parameters(function: object, what: str) -> list[Parameter]:
+    if not callable(function):
+        raise InvalidValue(f"{what} must be a function, not {function!r}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidValue(f"{what} is a generator, which does nothing when it is called")
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:
+        raise InvalidValue(f"{what} has no signature; wrap it in a function") from None
+
+
+class Toolbox:
+    def __init__(self) -> None:
+        self.by_name: dict[str, Tool] = {}
+
+    def registrar(
+        self,
+        effect: object,
+        name: str | None,
+        compensate: Function | None,
+        templates: object,
+        retries: object,
+        backoff: object,
+        harmless: object,
+    ) -> Callable[[Function], None]:
+        kind = values.choice(effect, "effect", (READ, COMPENSATED, BUFFERED))
+        settings = (
+            compensate,
+            scopes.listed(templates),
+            values.count(retries, "retries"),
+            values.seconds(backoff, "backoff", zero=True),
+            values.errors(harmless, "harmless"),
+        )
+
+        def register(function: Function) -> None:
+            own = getattr(function, "__name__", "") if name is None else name
+            if not values.name(own, "a tool's name") or own == "<lambda>":
+                raise InvalidValue(f"{function!r} needs name=, by which another process finds it")
+            old = self.by_name.get(own)
+            if old is not None and _identity(old.function) != _identity(function):
+                raise InvalidValue(f"another tool is named {own} already; give this one name=")
+            self.by_name[own] = Tool(function, own, kind, *settings)
+
+        return register
+
+    def find(self, given: object) -> Tool:
+        tool = self.by_name.get(given if isinstance(given, str) else getattr(given, "__name__", ""))
+        if tool is not None and (isinstance(given, str) or tool.function == given):
+            return tool
+        found = [each for each in self.by_name.values() if each.function == given]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InvalidValue(f"{given!r} is registered under several names; call it by one")
+        raise InvalidValue(
+            f"{getattr(given, '__name__', given)!r} is not a tool of this Workspace; "
+            "register it with @ws.tool(effect=...)"
+        )
+
+
+def _identity(function: Function) -> object:
+    """The same when a notebook or a reload defines a function again."""
+    name = getattr(function, "__qualname__", "<lambda>")
+    return function if name.endswith("<lambda>") else (function.__module__, name)
