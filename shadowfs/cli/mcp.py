@@ -76,7 +76,7 @@ def mcp(call: Call, **given: Any) -> None:
 def _mode(given: dict[str, Any]) -> str:
     """An option that would do nothing is refused: an ignored --read-only is a false promise."""
     context = click.get_current_context()
-    named = {n for n in given if context.get_parameter_source(n) is not ParameterSource.DEFAULT}
+    named = {n for n in given if context.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     mode = next((each for each in _MODES if each[2:].replace("-", "_") in named), "stdio")
     for option in context.command.params:
         if option.name in named - _MODES[mode]:
