@@ -94,10 +94,10 @@ class _Job:
         self._options = options
         self._ran: Ran | None = None
         self._answers = _terminal(call) if options["review"] else None
+        call.watch = not options["dry_run"]  # Nothing else tells of some deletions.
         if call.txn_id:
             self._txn = call.transaction()
         else:
-            call.watch = not options["dry_run"]
             on_conflict = "merge" if options["merge"] else "fail"
             self._txn = call.workspace.begin(
                 options["agent"], timeout=None, on_conflict=on_conflict
@@ -111,8 +111,13 @@ class _Job:
         except OSError as error:
             if os.path.basename(str(error.filename)) != os.path.basename(name):
                 raise
-            output.print_text(f"error: {name}: {error.strerror}", sys.stderr)
-            return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+            # A search that meets a shut directory on $PATH reports that instead.
+            absent = isinstance(error, FileNotFoundError) or (
+                isinstance(error, PermissionError) and "/" not in name
+            )
+            why = "command not found" if absent else error.strerror
+            output.print_text(f"error: {name}: {why}", sys.stderr)
+            return NOT_FOUND if absent else NOT_EXECUTABLE
         return self._ran.returncode
 
     def _report(self, status: int, text: str | None = None, **more: Any) -> int:

@@ -87,9 +87,9 @@ class Harvest:
         elif fingerprint.kind_of(info) == LINK:
             self._link(path)
         else:
-            self._file(path, info, entry.inherited)
+            self._file(path, info)
 
-    def _base(self, path: str, *, keep: bool = False, inherited: bool = False) -> Base:
+    def _base(self, path: str, *, keep: bool = False) -> Base:
         """What the command found at a path, or a stale base if nobody can tell any more."""
         view, layer, shadow = self._view, self._layer, self._shadow
         if (base := shadow.bases.get(path)) is not None:
@@ -101,7 +101,7 @@ class Harvest:
             stale = clock.changed_since(view.store.layout, original[0].ctime, layer.began)
             base = Base(original[0], base.since, stale, copy=copy, read=True)
         elif base.state is None:
-            was_there = inherited or path in layer.placed or path in self._vanished
+            was_there = path in layer.placed or path in self._vanished
             base = base._replace(stale=base.stale or was_there)
         elif base.stale or clock.changed_since(view.store.layout, base.seen.ctime, layer.began):
             was_shown = layer.began <= base.seen.ctime < layer.opened
@@ -186,7 +186,7 @@ class Harvest:
         if node is None or node.target != target:
             self._put(path, Node(LINK, 0o777, target=target))
 
-    def _file(self, path: str, info: os.stat_result, inherited: bool) -> None:
+    def _file(self, path: str, info: os.stat_result) -> None:
         view, mode = self._view, fingerprint.mode_of(info)
         blob = self._shadow.new_name()
         self._blobs.append(full := self._shadow.locate(blob))
@@ -195,7 +195,7 @@ class Harvest:
         old, earlier = view.get(path), self._before.get(path)
         origin = old.origin if old is not None and old.kind == FILE else None
         known = path in self._shadow.bases
-        base = self._base(path, keep=not cache_of(path), inherited=inherited)
+        base = self._base(path, keep=not cache_of(path))
         node = Node(FILE, mode, blob, origin)
         if earlier is not None and not earlier.incidental:
             self._note_index(path, base, full)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import sys
@@ -37,9 +38,15 @@ def obstacle(layout: Layout, folder: str) -> str | None:
         return "the workspace belongs to another user or group"
     try:
         osfs.setxattr(folder, "user.shadowfs", b"")
+        osfs.whiteout(f"{folder}/probe")
         mounts = osfs.read("/proc/self/mountinfo").splitlines()
     except OSError as error:
-        return f"an overlay needs /proc and user xattrs ({error.strerror})"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return (
+            "it needs /proc, and a file system with user xattrs that is not an overlay itself "
+            f"({error.strerror})"
+        )
     for line in mounts:
         point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
         if os.fsdecode(point).startswith(layout.root + "/"):
@@ -109,7 +116,7 @@ def is_whiteout(info: os.stat_result) -> bool:
 
 
 def marks(full: str) -> tuple[bool, bool]:
-    """Whether an upper entry hides all that is below it, and whether it came from there."""
+    """Whether an upper directory hides all that is below it, and whether it came from there."""
     names = native.listxattr(full)
     opaque = f"{metadata.OVERLAY}opaque" in names
     if opaque:

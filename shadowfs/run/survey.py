@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 
     path: str
     info: os.stat_result | None
-    inherited: bool = False  # It is known to have been there before the command.
+    inherited: bool = False  # The directory was there before the command.
     names: frozenset[str] | None = None  # What the layer holds in a directory.
     anew: bool = False  # The directory was made anew, and holds nothing else.
 
@@ -61,9 +61,9 @@ def _look(layer: Layer, path: str, hidden: bool, opened: ExitStack) -> Entry | N
         removes = overlay.is_whiteout(info) or path in layer.placed
         return Entry(path, None) if removes and path != NAME else None
     opened.enter_context(_opened(full, info, {DIR: 0o700, FILE: 0o400}.get(kind, 0)))
-    opaque, copied = overlay.marks(full) if layer.backend == OVERLAY else (False, False)
     if kind != DIR:
-        return Entry(path, info, copied)
+        return Entry(path, info)
+    opaque, copied = overlay.marks(full) if layer.backend == OVERLAY else (False, False)
     was = layer.placed.get(path)
     inherited = copied or (was is not None and stat.S_ISDIR(was[1]))
     return Entry(path, info, inherited, frozenset(os.listdir(full)), opaque or hidden)
