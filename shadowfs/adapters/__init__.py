@@ -1,0 +1,1 @@
+"""shadowfs for other frameworks. Each public module needs the extra of its name."""

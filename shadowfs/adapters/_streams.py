@@ -1,0 +1,121 @@
+"""The file objects that the fsspec file system hands out."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any
+
+from shadowfs.core.errors import TransactionClosed
+from shadowfs.transaction import Transaction
+
+
+class File(io.BufferedIOBase):
+    """A binary file. One with a transaction of its `own` commits that when it is closed.
+
+    If its `with` block raises, the transaction is rolled back instead.
+    """
+
+    def __init__(
+        self, raw: IO[bytes], path: str, mode: str, own: Transaction | None, autocommit: bool
+    ) -> None:
+        self.path, self.mode, self.autocommit = path, mode, autocommit
+        self._raw = self._stream = raw
+        self._own = own
+
+    def compress(self, codec: Callable[..., IO[bytes]]) -> None:
+        self._stream = codec(self._raw, mode=self.mode[0])
+
+    @property
+    def size(self) -> int:
+        self._raw.flush()
+        return os.fstat(self._raw.fileno()).st_size
+
+    def readable(self) -> bool:
+        return self._stream.readable()
+
+    def writable(self) -> bool:
+        return self._stream.writable()
+
+    def seekable(self) -> bool:
+        return self._stream.seekable()
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._stream.read(-1 if size is None else size)
+
+    read1 = read
+
+    def readline(self, size: int | None = -1) -> bytes:
+        return self._stream.readline(-1 if size is None else size)
+
+    def write(self, data: Any) -> int:
+        try:
+            return self._stream.write(data)
+        except OSError:
+            self.discard()  # Part of it is missing, so a later `close` must not commit.
+            raise
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+    def truncate(self, size: int | None = None) -> int:
+        return self._stream.truncate(size)
+
+    def flush(self) -> None:
+        try:
+            if not self._raw.closed:
+                self._stream.flush()
+        except BaseException:
+            self.discard()
+            raise
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        try:
+            if not self._raw.closed:
+                with self._raw:  # A compressor does not close the file below it.
+                    self._stream.close()
+        except BaseException:
+            self.discard()
+            raise
+        finally:
+            super().close()
+        if self.autocommit:
+            self.commit()
+
+    def commit(self) -> None:
+        self.close()
+        own, self._own = self._own, None
+        if own is not None:
+            own.commit()
+
+    def discard(self) -> None:
+        own, self._own = self._own, None
+        if own is not None:
+            with suppress(OSError, ValueError):
+                self._stream.close()
+            with suppress(TransactionClosed):
+                own.rollback("error")
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        if kind is not None:
+            self.discard()
+        self.close()
+
+
+class Text(io.TextIOWrapper):
+    def __init__(self, file: File, **options: Any) -> None:
+        # Nothing waits in this layer, so a commit that closes the file below it loses nothing.
+        super().__init__(file, write_through=True, **options)  # type: ignore[arg-type]
+        self.commit, self.discard = file.commit, file.discard
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        if kind is not None:
+            self.discard()
+        self.close()

@@ -1,0 +1,154 @@
+"""A back end for Deep Agents, which stages a whole run in one transaction."""
+
+from __future__ import annotations
+
+import base64
+import os
+from collections.abc import Iterator
+from itertools import islice
+
+from shadowfs.adapters import _engine, _models
+from shadowfs.adapters._extras import needs
+from shadowfs.adapters._models import FAILURES
+from shadowfs.core.errors import PathError
+from shadowfs.transaction import Transaction
+
+with needs("deepagents"):
+    from deepagents.backends import protocol, utils
+
+__all__ = ["ShadowBackend"]
+
+_CODES: dict[type[Exception], str] = {
+    FileNotFoundError: protocol.FILE_NOT_FOUND,
+    PermissionError: protocol.PERMISSION_DENIED,
+    IsADirectoryError: protocol.IS_DIRECTORY,
+    NotADirectoryError: protocol.INVALID_PATH,
+    PathError: protocol.INVALID_PATH,
+}
+
+
+class ShadowBackend(protocol.BackendProtocol):
+    """The agent's `/` is the workspace's root. The caller commits the transaction."""
+
+    def __init__(self, txn: Transaction) -> None:
+        self._txn = _engine.require_transaction(txn)
+
+    def ls(self, path: str) -> protocol.LsResult:
+        try:
+            found = _engine.entries(self._txn, _inside(path))
+        except FAILURES as error:
+            return protocol.LsResult(error=_explain(error, path))
+        return protocol.LsResult(entries=[_info(each) for each in found])
+
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
+        try:
+            data = _models.read(self._txn, _file(file_path))
+            # The framework decides by the name which files a model gets as pictures or sound.
+            if utils._get_backend_read_file_type(file_path) != "text":
+                content = base64.b64encode(data).decode()
+                return protocol.ReadResult(file_data={"content": content, "encoding": "base64"})
+            text = _models.require_text(file_path, data)
+        except FAILURES as error:
+            return protocol.ReadResult(error=_explain(error, file_path))
+        return utils.slice_read_response({"content": text, "encoding": "utf-8"}, offset, limit)
+
+    def write(self, file_path: str, content: str) -> protocol.WriteResult:
+        def respell(_: str, data: bytes) -> bytes:
+            return _models.respell(file_path, data, content)
+
+        try:
+            try:
+                _engine.rewrite(self._txn, _file(file_path), respell)
+            except FileNotFoundError:
+                self._txn.write_text(_file(file_path), content)
+        except FAILURES as error:
+            return protocol.WriteResult(error=_explain(error, file_path))
+        return protocol.WriteResult(path=file_path)
+
+    def edit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> protocol.EditResult:
+        try:
+            data = _models.read(self._txn, _file(file_path))
+            before = _models.require_text(file_path, data)
+            _models.require_spelling(file_path, data, old_string + new_string)
+            self._txn.edit(_file(file_path), old_string, new_string, replace_all=replace_all)
+        except FAILURES as error:
+            return protocol.EditResult(error=_explain(error, file_path))
+        count = before.count(old_string.replace("\r\n", "\n")) if replace_all else 1
+        return protocol.EditResult(path=file_path, occurrences=count)
+
+    def delete(self, file_path: str) -> protocol.DeleteResult:
+        try:
+            self._txn.delete(_file(file_path), recursive=True)
+        except FAILURES as error:
+            return protocol.DeleteResult(error=_explain(error, file_path))
+        return protocol.DeleteResult(path=file_path)
+
+    def _matching(self, pattern: str | None, path: str | None) -> Iterator[_engine.Entry]:
+        matches = utils.compile_grep_include_glob(pattern) if pattern else None
+        top = _inside(path or "/")
+        for file in _engine.files(self._txn, top):
+            below = file.path[len(top) :].lstrip("/") or os.path.basename(top)
+            if matches is None or matches(below):
+                yield file
+
+    def glob(self, pattern: str, path: str | None = None) -> protocol.GlobResult:
+        try:
+            return protocol.GlobResult(matches=list(map(_info, self._matching(pattern, path))))
+        except (*FAILURES, utils.InvalidGlobPatternError) as error:
+            return protocol.GlobResult(error=_explain(error, path or "/"))
+
+    def grep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+    ) -> protocol.GrepResult:
+        hits = _models.search(self._txn, pattern, self._matching(glob, path))
+        try:
+            found = list(islice(hits, None if max_count is None else max(max_count, 0)))
+            truncated = next(hits, None) is not None
+        except (*FAILURES, utils.InvalidGlobPatternError) as error:
+            return protocol.GrepResult(error=_explain(error, path or "/"))
+        return protocol.GrepResult(
+            matches=[{"path": f"/{name}", "line": at, "text": text} for name, at, text in found],
+            truncated=truncated,
+        )
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[protocol.FileUploadResponse]:
+        replies = [protocol.FileUploadResponse(path) for path, _ in files]
+        for reply, (path, data) in zip(replies, files, strict=True):
+            try:
+                self._txn.write_bytes(_file(path), data)
+            except FAILURES as error:
+                reply.error = _CODES.get(type(error)) or _explain(error, path)
+        return replies
+
+    def download_files(self, paths: list[str]) -> list[protocol.FileDownloadResponse]:
+        replies = [protocol.FileDownloadResponse(path) for path in paths]
+        for reply in replies:
+            try:
+                reply.content = self._txn.read_bytes(_file(reply.path))
+            except FAILURES as error:
+                reply.error = _CODES.get(type(error)) or _explain(error, reply.path)
+        return replies
+
+
+def _inside(path: str) -> str:
+    return "/".join(name for name in path.split("/") if name not in ("", "."))
+
+
+def _file(path: str) -> str:
+    return _inside(path) or "."
+
+
+def _info(entry: _engine.Entry) -> protocol.FileInfo:
+    path = _models.printable(f"/{entry.path}{'/' * entry.is_dir}")
+    return {"path": path, "is_dir": entry.is_dir, "size": entry.size}
+
+
+def _explain(error: Exception, path: str) -> str:
+    return f"Error: {_models.explain(error, path, 'ls')}"

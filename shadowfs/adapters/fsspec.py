@@ -1,0 +1,266 @@
+"""An fsspec file system, in which `with fs.transaction:` is one shadowfs transaction."""
+
+from __future__ import annotations
+
+import atexit
+import errno
+import functools
+import os
+import shutil
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from shadowfs.adapters import _engine, _streams
+from shadowfs.adapters._blocks import Blocks
+from shadowfs.adapters._extras import needs
+from shadowfs.core import paths
+from shadowfs.core.errors import InvalidValue, ShadowError
+from shadowfs.core.paths import PathArg
+from shadowfs.transaction import Transaction
+from shadowfs.workspace import Workspace
+
+with needs("fsspec"):
+    from fsspec import AbstractFileSystem
+    from fsspec.compression import compr
+    from fsspec.core import get_compression
+    from fsspec.spec import _Cached
+
+__all__ = ["ShadowFileSystem"]
+
+_workspaces: weakref.WeakSet[Workspace] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_workspaces() -> None:
+    # Not when an instance is collected, which can happen in the middle of a commit.
+    for workspace in list(_workspaces):
+        workspace.close()
+
+
+class _OnePerRoot(_Cached):
+    """However the root is spelled, or a URL would miss the block that is open on it."""
+
+    def __call__(cls, root: PathArg | None = None, **options: Any) -> Any:
+        if options.get("txn") is not None:
+            return super().__call__(root=root, **{**options, "skip_instance_cache": True})
+        real = os.path.realpath(paths.text_of("." if root is None else root))
+        options.pop("txn", None)
+        return super().__call__(root=real, agent=options.pop("agent", "default"), **options)
+
+
+def _whole(name: str) -> Callable[..., Any]:
+    """fsspec's own method, with all its steps in one transaction."""
+
+    @functools.wraps(method := getattr(AbstractFileSystem, name))
+    def whole(self: ShadowFileSystem, *arguments: Any, **options: Any) -> Any:
+        with self._changing():
+            return method(self, *arguments, **options)
+
+    return whole
+
+
+class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
+    """The workspace at `root`, or the view of an open `txn`, which the caller commits.
+
+    A path is relative to the root, or absolute inside it.
+    """
+
+    protocol = "shadowfs"
+
+    def __init__(
+        self, root: PathArg | None = None, *, agent: str = "default", txn: Transaction | None = None
+    ) -> None:
+        super().__init__()
+        if txn is None:
+            # No watcher, since fsspec keeps an instance for as long as the process lives.
+            self._workspace = Workspace(root or ".", watch=False)
+            _workspaces.add(self._workspace)
+        elif root is not None or agent != "default":
+            raise InvalidValue("a transaction has its root and agent already; give only txn")
+        self._agent = agent
+        self._transaction = Blocks(
+            self._begin, None if txn is None else _engine.require_transaction(txn)
+        )
+        self._call = threading.local()
+
+    def __reduce__(self) -> Any:
+        if self._transaction.txn is not None:
+            raise ShadowError("a copy would write outside the open transaction; use threads")
+        return super().__reduce__()
+
+    def start_transaction(self) -> Blocks:
+        self._transaction.start()
+        self._transaction.started = True
+        return self._transaction
+
+    def end_transaction(self) -> None:
+        self._transaction.complete()
+
+    def _begin(self) -> Transaction:
+        return self._workspace.begin(self._agent, timeout=None)
+
+    def _current(self) -> Transaction | None:
+        return getattr(self._call, "txn", None) or self._transaction.txn
+
+    def _source(self) -> _engine.Source:
+        return self._current() or self._workspace
+
+    @contextmanager
+    def _changing(self) -> Iterator[Transaction]:
+        if (current := self._current()) is not None:
+            yield current
+            return
+        with self._begin() as txn:
+            self._call.txn = txn
+            try:
+                yield txn
+            finally:
+                self._call.txn = None
+
+    def _entry(self, path: PathArg) -> _engine.Entry:
+        return _engine.entry(self._source(), self._strip_protocol(path))
+
+    def info(self, path: PathArg, **_: Any) -> dict[str, Any]:
+        return _info(found := self._entry(path), found.is_dir)
+
+    def ls(self, path: PathArg, detail: bool = True, **_: Any) -> list[Any]:
+        found = _engine.entries(self._source(), self._strip_protocol(path))
+        # A link is not listed as a directory, so that no walk goes through it.
+        return [_info(e, e.is_dir and not e.is_link) if detail else e.path for e in found]
+
+    def exists(self, path: PathArg, **_: Any) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self._entry(path))
+        return False
+
+    def modified(self, path: PathArg) -> datetime:
+        if (mtime := self._entry(path).mtime) is None:
+            raise paths.os_error(errno.EISDIR, os.fspath(path))
+        return datetime.fromtimestamp(mtime, UTC)
+
+    def open(
+        self,
+        path: PathArg,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: object = None,
+        compression: str | None = None,
+        **options: Any,
+    ) -> _streams.File | _streams.Text:
+        name, binary = self._strip_protocol(path) or ".", mode.replace("t", "").replace("b", "")
+        codec = get_compression(name, compression)
+        with ExitStack() as undo:
+            if binary == "r":
+                raw, own = _engine.open_to_read(self._source(), name), None
+            else:
+                txn = (current := self._current()) or undo.enter_context(self._begin())
+                own = None if current else txn
+                raw = txn.open(name, f"{binary}b")
+            file = _streams.File(raw, name, f"{binary}b", own, options.get("autocommit", True))
+            undo.callback(file.discard)
+            if codec is not None:
+                file.compress(compr[codec])
+                self._transaction.close_with_block(file)
+            text = {
+                key: options[key] for key in ("encoding", "errors", "newline") if key in options
+            }
+            opened = file if "b" in mode else _streams.Text(file, **text)
+            undo.pop_all()
+        return opened
+
+    _open = open
+
+    def mkdir(self, path: PathArg, create_parents: bool = True, **_: Any) -> None:
+        if not create_parents:
+            self._entry(self._parent(path))
+        self.makedirs(path)
+
+    def makedirs(self, path: PathArg, exist_ok: bool = False) -> None:
+        if not (exist_ok and self.isdir(path)):
+            with self._changing() as txn:
+                txn.mkdir(self._strip_protocol(path) or ".", exist_ok=exist_ok)
+
+    def rmdir(self, path: PathArg) -> None:
+        with self._changing() as txn:
+            if not (found := self._entry(path)).is_dir or found.is_link:
+                raise paths.os_error(errno.ENOTDIR, found.path)
+            txn.delete(found.path or ".")
+
+    def rm_file(self, path: PathArg) -> None:
+        with self._changing() as txn:
+            txn.delete(self._strip_protocol(path) or ".")
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+        deep = recursive and maxdepth is None
+        with self._changing() as txn:
+            for each in reversed(self.expand_path(path, recursive and not deep, maxdepth)):
+                txn.delete(each or ".", recursive=deep)
+
+    def cp_file(self, path1: PathArg, path2: PathArg, **options: Any) -> None:
+        if "_pairs" in options:
+            options["_pairs"].append((self._strip_protocol(path1), self._strip_protocol(path2)))
+            return
+        with self._changing() as txn:
+            if (old := self._entry(path1)).is_dir:
+                self.makedirs(path2, exist_ok=True)
+            elif not self.exists(path2) or self._entry(path2).resolved != old.resolved:
+                with txn.open(old.path, "rb") as source, self.open(path2, "wb") as target:
+                    shutil.copyfileobj(source, target)
+
+    def mv(
+        self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **_: Any
+    ) -> None:
+        """Rename to where `copy` would copy. fsspec's own way deletes what it did not copy."""
+        if path1 == path2:
+            return
+        pairs: list[tuple[str, str]] = []
+        with self._changing() as txn:
+            self.copy(path1, path2, True, maxdepth if recursive else None, "raise", _pairs=pairs)
+            moved, merged = set[str](), []
+            taken = {os.path.normpath(old) for old, _ in pairs}
+            for old, new in pairs:
+                if not moved.isdisjoint(paths.ancestors(old)):
+                    continue
+                found = self._entry(old)
+                if found.is_dir and not found.is_link and (maxdepth or self.isdir(new)):
+                    self.makedirs(new, exist_ok=True)
+                    merged += [old] if self._entry(new).resolved != found.resolved else []
+                elif (name := os.path.normpath(new)) != os.path.normpath(old):
+                    if name in taken:
+                        raise InvalidValue(f"this move needs {name} twice; move them one by one")
+                    taken.add(name)
+                    txn.rename(old, new)
+                    moved.add(old)
+            for old in reversed(merged):
+                if not txn.listdir(old or "."):
+                    txn.delete(old)
+
+    def copy(self, path1: Any, path2: Any, *arguments: Any, **options: Any) -> None:
+        with self._changing():
+            super().copy(_anchored(path1), path2, *arguments, **options)
+
+    def get(self, rpath: Any, lpath: Any, *arguments: Any, **options: Any) -> None:
+        super().get(_anchored(rpath), lpath, *arguments, **options)
+
+    pipe = _whole("pipe")
+    pipe_file = _whole("pipe_file")
+    put = _whole("put")
+    put_file = _whole("put_file")
+
+
+def _anchored(source: Any) -> Any:
+    """fsspec takes a first name for a bucket's, and would leave it out of the destination."""
+    if isinstance(source, list):
+        return [_anchored(each) for each in source]
+    path = os.fspath(source).removeprefix("shadowfs://")
+    return path if path.startswith(("/", "./")) else f"./{path}"
+
+
+def _info(entry: _engine.Entry, is_dir: bool) -> dict[str, Any]:
+    kind = "directory" if is_dir else "file" if entry.is_file else "other"
+    times = {} if entry.mtime is None else {"mtime": entry.mtime}
+    return {"name": entry.path, "size": entry.size, "type": kind, "islink": entry.is_link, **times}
