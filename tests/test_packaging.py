@@ -83,3 +83,33 @@ def test_mailbox_is_still_the_standard_librarys(installed, root):
     assert standard.samefile(run(root, installed / "bin/python", "-c", code))
     # The checkout has a directory of that name, which comes first on the path there.
     assert standard.samefile(run(PROJECT, sys.executable, "-c", code))
+
+
+def test_pytest_and_fsspec_find_the_installed_plugins(installed, root):
+    (root / "test_it.py").write_text(
+        "import sys, fsspec\n"
+        "def test_fake(shadowfs_txn, fs):\n"
+        "    shadowfs_txn.write_text('a', '1')\n"
+        "    assert '+1' in shadowfs_txn.diff()\n"
+        "def test_real(shadowfs_txn):\n"
+        "    fs = fsspec.filesystem('shadowfs', txn=shadowfs_txn)\n"
+        "    assert sys.modules[fs.__module__].__file__.startswith(sys.prefix)\n"
+    )
+    options = ["--disable-plugin-autoload", "-p", "shadowfs", "-p", "fakefs"]
+    assert "2 passed" in run(root, installed / "bin/python", "-m", "pytest", *options)
+
+
+@pytest.mark.parametrize(
+    ("extra", "package"),
+    [("deepagents", "deepagents"), ("openai-agents", "agents"), ("fsspec", "fsspec")],
+)
+def test_an_adapter_without_its_extra_gives_the_install_command(installed, root, extra, package):
+    code = (
+        "import sys, importlib.metadata as metadata\n"
+        f"assert {extra!r} in metadata.metadata('shadowfs').get_all('Provides-Extra')\n"
+        f"sys.modules[{package!r}] = None\n"
+        f"try: import shadowfs.adapters.{extra.replace('-', '_')}\n"
+        "except ImportError as error: print(error)\n"
+    )
+    output = run(root, installed / "bin/python", "-c", code)
+    assert output.endswith(f"pip install 'shadowfs[{extra}]'")

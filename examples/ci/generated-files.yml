@@ -1,0 +1,13 @@
+# A GitHub Actions workflow. It fails, with the diff, if the generator would change a committed file.
+name: Generated files
+on: [push, pull_request]
+jobs:
+  up-to-date:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install -r requirements.txt # Name shadowfs there, beside what the generator needs.
+      - run: shadowfs run --dry-run --exit-code -- python generate.py

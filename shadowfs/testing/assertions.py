@@ -1,0 +1,76 @@
+"""Asserting what a transaction changes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from shadowfs.core import paths
+from shadowfs.core.errors import InvalidValue
+from shadowfs.core.paths import PathArg
+from shadowfs.text import patch
+
+if TYPE_CHECKING:
+    from shadowfs.transaction import Transaction
+
+Files = Mapping[Any, str | bytes] | Iterable[PathArg]
+_SHOWN_LINES = 200
+
+
+def assert_changes(
+    txn: Transaction, *, created: Files = (), modified: Files = (), deleted: Iterable[PathArg] = ()
+) -> None:
+    """Fail, with a diff, unless an open transaction changes exactly these files.
+
+    A mapping gives their content too. A rename counts as a deletion and a creation, and a directory
+    that only comes or goes with its content is not named.
+    """
+    __tracebackhide__ = True
+    wanted: dict[str, str] = {}
+    contents: dict[str, bytes] = {}
+    for kind, files in (("created", created), ("modified", modified), ("deleted", deleted)):
+        if isinstance(files, str | bytes | os.PathLike):
+            raise InvalidValue(f"{kind} takes a list of paths, such as [{files!r}]")
+        for given in files:
+            if wanted.setdefault(path := os.path.normpath(paths.text_of(given)), kind) != kind:
+                raise InvalidValue(f"{path} cannot be both {wanted[path]} and {kind}")
+            if isinstance(files, Mapping) and kind != "deleted":
+                contents[path] = _encoded(path, files[given])
+    found = _changes(txn)
+    problems = []
+    for path in sorted(found.keys() | wanted.keys()):
+        is_, should = found.get(path, "unchanged"), wanted.get(path, "unchanged")
+        if is_ != should:
+            problems.append(f"{path}: expected {should}, but it is {is_}")
+        elif path in contents and (data := txn.read_bytes(path)) != contents[path]:
+            old, new = (patch.Side(path, 0o100644, side) for side in (contents[path], data))
+            lines = _readable(patch.render([patch.FileChange(old, new)]))
+            problems += [f"{path}: the content differs (- expected, + found)", *lines[2:]]
+    if problems:
+        staged = _readable(txn.diff()) or ["nothing"]
+        raise AssertionError("\n".join([*problems, "", "The transaction stages:", *staged]))
+
+
+def _encoded(path: str, content: object) -> bytes:
+    if not isinstance(content, str | bytes):
+        raise InvalidValue(f"the content of {path} must be text or bytes, not {content!r}")
+    return content.encode() if isinstance(content, str) else content
+
+
+def _changes(txn: Transaction) -> dict[str, str]:
+    changes = [change for change in txn.changes() if change.resource.startswith("fs:")]
+    found = {change.old_path: "deleted" for change in changes if change.old_path}
+    for change in changes:
+        path = change.resource.removeprefix("fs:")
+        kind = "created" if change.kind == "renamed" else change.kind
+        found[path] = "modified" if path in found else kind
+    return found
+
+
+def _readable(text: str) -> list[str]:
+    """A patch's lines, with control characters spelled out, and not too many of them."""
+    lines = re.sub(r"\x1b\[\d+m", "", patch.for_terminal(text)).splitlines()
+    more = len(lines) - _SHOWN_LINES
+    return lines[:_SHOWN_LINES] + [f"({more} more lines)"] * (more > 0)

@@ -1,0 +1,94 @@
+"""The pytest plugin. It imports the engine only for a suite that uses one of its fixtures."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from shadowfs.testing.faults import Faults
+    from shadowfs.testing.views import Copies
+    from shadowfs.transaction import Transaction
+    from shadowfs.workspace import Workspace
+
+_FIXTURES = frozenset({"shadowfs_workspace", "shadowfs_txn", "shadowfs_faults", "shadowfs_view"})
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Load the engine before pyfakefs can start, since it unloads what is imported under it."""
+    if all(_FIXTURES.isdisjoint(getattr(item, "fixturenames", ())) for item in session.items):
+        return
+    import pkgutil
+
+    for name in ("shadowfs.core", "shadowfs.text", "shadowfs.revise", "shadowfs.testing"):
+        for module in pkgutil.iter_modules(import_module(name).__path__, f"{name}."):
+            import_module(module.name)
+
+
+def _start_pyfakefs_first(request: pytest.FixtureRequest) -> None:
+    """If the test uses it, whatever the order of its arguments. It then stops last, too."""
+    # Other fixtures are called `fs` as well, and may depend on ours.
+    for definition in reversed(request.node._fixtureinfo.name2fixturedefs.get("fs", ())):
+        if definition.func.__module__.startswith("pyfakefs."):
+            request.getfixturevalue("fs")
+        if "fs" not in definition.argnames or _FIXTURES.intersection(definition.argnames):
+            return
+
+
+def _new_directory(factory: pytest.TempPathFactory) -> str:
+    import tempfile
+
+    from shadowfs.core import osfs
+
+    return tempfile.mkdtemp() if osfs.simulated() else str(factory.mktemp("shadowfs"))
+
+
+@pytest.fixture
+def shadowfs_workspace(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Workspace]:
+    """A Workspace on a new, empty directory."""
+    _start_pyfakefs_first(request)
+    from shadowfs.workspace import Workspace
+
+    with Workspace(_new_directory(tmp_path_factory)) as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def shadowfs_txn(shadowfs_workspace: Workspace) -> Transaction:
+    """An open Transaction in shadowfs_workspace, with no timeout."""
+    return shadowfs_workspace.begin(timeout=None)
+
+
+@pytest.fixture
+def shadowfs_faults(request: pytest.FixtureRequest) -> Faults:
+    """The fault injector, which fails or crashes a commit at any one system call."""
+    _start_pyfakefs_first(request)
+    from shadowfs.testing.faults import Faults
+
+    return Faults()
+
+
+@pytest.fixture(scope="session")
+def _shadowfs_copies(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Copies]:
+    from shadowfs.testing.views import Copies
+
+    copies = Copies(lambda: _new_directory(tmp_path_factory))
+    yield copies
+    copies.close()
+
+
+@pytest.fixture
+def shadowfs_view(
+    request: pytest.FixtureRequest, _shadowfs_copies: Copies
+) -> Iterator[Callable[[str | os.PathLike[str]], Transaction]]:
+    """A function from a directory to a Transaction on a private copy, dropped after the test."""
+    _start_pyfakefs_first(request)
+    with ExitStack() as views:
+        yield lambda tree: views.enter_context(_shadowfs_copies.view(tree))

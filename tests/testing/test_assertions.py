@@ -1,0 +1,60 @@
+from pathlib import Path
+
+import pytest
+
+import shadowfs.testing
+from shadowfs.testing import assert_changes
+from tests.support import populate
+
+RIGHT = {"created": ["d/new", "moved"], "modified": ["a"], "deleted": ["b", "c"]}
+
+
+@pytest.fixture
+def txn(ws, root):
+    populate(root, {"a": "1\n", "b": "2\n", "c": "3\n"})
+    txn = ws.begin()
+    txn.write_text("a", "1\r\n")
+    txn.write_bytes("d/new", b"\0\xff")
+    txn.rename("b", "moved")
+    txn.delete("c")
+    txn.memory["not a file"] = 1
+    return txn
+
+
+def test_the_exported_names():
+    assert dir(shadowfs.testing) == ["Crash", "Faults", "assert_changes"]
+
+
+def test_the_right_changes_pass_by_name_and_by_content(txn):
+    assert_changes(txn, **RIGHT)
+    assert_changes(txn, **{**RIGHT, "created": {Path("d/new"): b"\0\xff", "./moved": "2\n"}})
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"deleted": ["b"]}, "c: expected unchanged, but it is deleted"),
+        ({"modified": ["a", "z"]}, "z: expected modified, but it is unchanged"),
+        ({"modified": ["a", "c"], "deleted": ["b"]}, "c: expected modified, but it is deleted"),
+        ({"modified": {"a": "1\n"}}, "@@ -1 +1 @@\n-1\n+1\\r\n\nThe transaction stages:"),
+    ],
+)
+def test_a_failure_names_the_difference_and_shows_what_is_staged(txn, wrong, words):
+    with pytest.raises(AssertionError) as failure:
+        assert_changes(txn, **{**RIGHT, **wrong})
+    assert words in str(failure.value)
+    assert "rename to moved" in str(failure.value)
+    assert "Binary file d/new differs" in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [
+        ({"created": "a"}, "takes a list"),
+        ({"created": ["a"], "deleted": ["a"]}, "cannot be both"),
+        ({"created": {"a": 1}}, "text or bytes"),
+    ],
+)
+def test_an_expectation_that_makes_no_sense_is_refused(txn, bad, words):
+    with pytest.raises(shadowfs.ShadowError, match=words):
+        assert_changes(txn, **bad)
