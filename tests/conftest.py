@@ -6,6 +6,7 @@ import pytest
 
 import shadowfs
 import shadowfs.workspace  # Before pyfakefs starts, which unloads what is imported under it.
+from tests.etcd_cluster import EtcdCluster, require_etcd
 
 
 @pytest.fixture
@@ -36,3 +37,17 @@ def fake_ws(fs):
     fs.create_dir("/project")
     with shadowfs.Workspace("/project") as workspace:
         yield workspace
+
+
+@pytest.fixture(scope="session")
+def etcd_cluster():
+    """Three members, shared by the tests of one process. Do not harm it: start your own."""
+    require_etcd()
+    with EtcdCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def etcd_address(etcd_cluster):
+    """A frontier that no other test uses, with leases of two seconds."""
+    return etcd_cluster.address()
