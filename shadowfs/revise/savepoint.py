@@ -11,6 +11,7 @@ from shadowfs.core import fingerprint, osfs
 from shadowfs.core.errors import TransactionClosed
 from shadowfs.core.fingerprint import DIR, FILE
 from shadowfs.core.session import Session
+from shadowfs.core.staged import Base
 from shadowfs.core.view import REMOVED
 
 
@@ -41,6 +42,10 @@ class _Point:
         shadow.flush_handles()
         self._tables = {name: dict(table) for name, table in shadow.tables.items()}
         self._ops = shadow.ops
+        self._notes = {
+            "ran": shadow.info.get("ran", {}),
+            "warnings": shadow.info.get("warnings", []),
+        }
         self._exposed = dict(self._view.exposure.walk()) if shadow.exposed else {}
         self._handles = {
             handle: os.lseek(handle.fileno(), 0, os.SEEK_CUR)
@@ -77,6 +82,16 @@ class _Point:
         for handle, inode in list(shadow.handles.items()):
             if inode and not handle.closed:
                 handle.flush() if handle in self._handles else handle.close()
+        # Before the content, since unmerged work on a rebased base would hide the conflict.
+        bases = {
+            path: _base_after(base, now)
+            for path, base in self._tables["bases"].items()
+            if (now := shadow.bases.get(path))
+            and (now.state, now.since) != (base.state, base.since)
+        }
+        for path, base in bases.items():
+            shadow.set("bases", path, base)
+        shadow.save()
         self._restore_exposed()
         for blob, copy in self._copies.items():
             _write_back(copy, shadow.locate(blob))
@@ -86,13 +101,7 @@ class _Point:
         for name, before in self._tables.items():
             for key, now in list(shadow.tables[name].items()):
                 if name == "bases":
-                    # What was seen inside the block has still been seen.
-                    base = before.get(key) or now._replace(copied_out=False)
-                    wanted = base._replace(guard=now.guard, listing=base.listing or now.listing)
-                    if base.state == now.state:
-                        wanted = wanted._replace(copy=base.copy or now.copy)
-                    if now.stale:
-                        wanted = wanted.having_read(now)
+                    wanted = bases.get(key) or _base_after(before.get(key), now)
                 else:
                     wanted = before.get(key)
                 if wanted != now:
@@ -100,6 +109,8 @@ class _Point:
             for key in before.keys() - shadow.tables[name].keys():
                 shadow.set(name, key, before[key])
         shadow.save(self._ops - shadow.ops)
+        if "ran" in shadow.info:  # What a command left besides its files.
+            shadow.note(**self._notes)
 
     def _restore_exposed(self) -> None:
         exposure = self._view.exposure
@@ -120,6 +131,15 @@ class _Point:
                 exposure.place(path, node, exposure.locate(path), share=False)
             elif now is None or now.target != node.target:
                 exposure.place(path, node, self._copies.get(node.blob or ""), share=False)
+
+
+def _base_after(before: Base | None, now: Base) -> Base:
+    """What was seen inside the block has still been seen."""
+    base = before or now._replace(copied_out=False)
+    wanted = base._replace(guard=now.guard, listing=base.listing or now.listing)
+    if base.state == now.state:
+        wanted = wanted._replace(copy=base.copy or now.copy)
+    return wanted.having_read(now) if now.stale else wanted
 
 
 def _write_back(copy: str, path: str) -> None:

@@ -195,3 +195,15 @@ def test_git_finishes_its_repack_before_the_staging(place):
     assert (
         place.sh("git fsck --strict; git rev-list --count HEAD; find .git -name '*.lock'") == "3\n"
     )
+
+
+@everywhere
+def test_a_git_add_that_a_savepoint_took_back_does_not_hinder_an_undo(place):
+    place.fill({"a": "1\n"})
+    place.repository()
+    place.run(txn := place.ws.begin(), "echo 2 > a; git add a")
+    with pytest.raises(KeyError), txn.savepoint():
+        place.run(txn, "echo 3 > a; git add a")
+        raise KeyError
+    place.ws.undo(txn.commit().id)
+    assert place.sh("git status --porcelain; cat a") == "1\n"
