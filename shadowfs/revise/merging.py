@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from shadowfs.core import fingerprint, pack, versions
+from shadowfs.core.errors import ShadowError
 from shadowfs.core.fingerprint import FILE, State
 from shadowfs.core.session import Session
 from shadowfs.core.staged import GONE, Node
+from shadowfs.revise import bases
 from shadowfs.text.merge import merge
 
 
@@ -69,6 +71,11 @@ class _Merger:
 
     def apply(self) -> None:
         view = self._view
+        for path, (data, _) in self.results.items():
+            blob = self._staged[path].blob
+            # The handle's position would point into other text, and its next write destroy it.
+            if data is not None and blob is not None and self._shadow.has_writer(blob):
+                raise ShadowError(f"{path} is open for writing; close it, and rebase again")
         for path, (data, mode) in self.results.items():
             if (node := self._staged[path]).kind == GONE:
                 continue
@@ -91,13 +98,16 @@ def _planned(session: Session) -> _Merger:
 
 
 def merge_what_merges(session: Session) -> None:
-    _planned(session).apply()
+    with bases.only_with_the_work(session.shadow):
+        _planned(session).apply()
+        bases.note_conflicts(session.shadow, session.check())
 
 
 def merge_all(session: Session) -> bool:
     mark = session.shadow.mark()
-    if (merger := _planned(session)).refused:
-        session.shadow.revert(mark)
-        return False
-    merger.apply()
+    with bases.only_with_the_work(session.shadow):
+        if (merger := _planned(session)).refused:
+            session.shadow.revert(mark)
+            return False
+        merger.apply()
     return True

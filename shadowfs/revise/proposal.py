@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from shadowfs.core import lifecycle, osfs, recovery
 from shadowfs.core.session import Session
-from shadowfs.core.shadow import TREE
+from shadowfs.core.shadow import TREE, Shadow
 from shadowfs.run.incidental import drop_caches
 
 
@@ -30,6 +30,15 @@ def fold_exposed(session: Session) -> None:
     osfs.remove_tree(shadow.locate(TREE))
 
 
+def _cut_off_descriptors(shadow: Shadow) -> None:
+    """Closing a handle does not stop a child process or a memory map that shares its file."""
+    for path, node in list(shadow.nodes.items()):
+        if node.blob and node.blob[0] == "f":
+            osfs.duplicate(shadow.locate(node.blob), shadow.locate(blob := shadow.new_name()))
+            shadow.set("nodes", path, node._replace(blob=blob))
+            shadow.orphan(node)
+
+
 def propose(session: Session, message: str | None) -> None:
     store, shadow = session.store, session.shadow
 
@@ -38,6 +47,7 @@ def propose(session: Session, message: str | None) -> None:
         session.require_idle()
         shadow.close_handles()
         drop_caches(session.view)
+        _cut_off_descriptors(shadow)
         fold_exposed(session)
         shadow.spill_bases()
         shadow.note(proposed=True, deadline=None, message=message)

@@ -13,6 +13,7 @@ from shadowfs.core.shadow import LOG, Shadow
 from shadowfs.core.status import Status
 from shadowfs.core.store import Store
 from shadowfs.core.view import View
+from shadowfs.revise import bases
 
 
 def load(store: Store, status: Status) -> Shadow:
@@ -92,7 +93,8 @@ def _copy_work(kept: Shadow, session: Session) -> None:
         return blob
 
     staged = (view := View(session.store, kept)).staged()
-    found = Check(view, Recent(session.store)).everything(staged).found
+    found = (check := Check(view, Recent(session.store)).everything(staged)).found
+    bases.note_conflicts(shadow, check)
     for path, node in staged.items():
         shadow.set("nodes", path, node._replace(blob=node.blob and bring(node.blob)))
     for label, post in kept.posts.items():

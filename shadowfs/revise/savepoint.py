@@ -89,8 +89,8 @@ class _Point:
             if (now := shadow.bases.get(path))
             and (now.state, now.since) != (base.state, base.since)
         }
-        for path, base in bases.items():
-            shadow.set("bases", path, base)
+        for path, earlier in bases.items():
+            shadow.set("bases", path, earlier)
         shadow.save()
         self._restore_exposed()
         for blob, copy in self._copies.items():
@@ -100,10 +100,9 @@ class _Point:
                 handle.seek(position)
         for name, before in self._tables.items():
             for key, now in list(shadow.tables[name].items()):
+                wanted = before.get(key)
                 if name == "bases":
-                    wanted = bases.get(key) or _base_after(before.get(key), now)
-                else:
-                    wanted = before.get(key)
+                    wanted = bases.get(key) or _base_after(wanted, now)
                 if wanted != now:
                     shadow.set(name, key, wanted)
             for key in before.keys() - shadow.tables[name].keys():

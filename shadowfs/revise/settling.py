@@ -10,6 +10,7 @@ from shadowfs.core.staged import GONE, Node
 from shadowfs.core.staging import new_directory
 from shadowfs.core.tree import Survey
 from shadowfs.core.view import REMOVED
+from shadowfs.revise import bases
 
 
 def _named(session: Session, given: object) -> str:
@@ -42,13 +43,15 @@ def resolve(session: Session, given: object, *, ours: bool) -> None:
         session.shadow.set("expected", path, None)
         if ours:
             _keep_ours(session, path)
+            bases.require_met(session.shadow, path)
         else:
             dropped = _unstage(session, path, alone=_only_mode(session, path))
             for each in sorted(dropped | {path}, reverse=True):
                 session.view.take_again(each)
             _reset_copies(session, dropped)
 
-    session.reader.between_commits(settle)
+    with bases.only_with_the_work(session.shadow):
+        session.reader.between_commits(settle)
 
 
 def _only_mode(session: Session, path: str) -> bool:
@@ -106,8 +109,9 @@ def _keep_ours(session: Session, path: str) -> None:
 
 
 def discard(session: Session, *given: object) -> None:
-    for each in given:
-        _discard(session, each)
+    with bases.only_with_the_work(session.shadow):
+        for each in given:
+            _discard(session, each)
 
 
 def _discard(session: Session, given: object) -> None:

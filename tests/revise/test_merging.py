@@ -1,9 +1,11 @@
 """Merging at commit, rebasing, settling and reopening."""
 
 import errno
+import itertools
 import os
 import signal
 import stat
+from contextlib import suppress
 
 import pytest
 
@@ -412,3 +414,69 @@ def test_an_ordinary_user_revises_read_only_files_and_directories(public_root):
             assert len(ws.prune(keep=0)) == 2
 
     unprivileged(public_root, revise)
+
+
+@pytest.mark.parametrize(
+    "settle",
+    [
+        lambda txn: txn.rebase(),
+        lambda txn: txn.commit(merge=True),
+        lambda txn: txn.resolve("d/f", "theirs"),
+    ],
+    ids=["rebase", "commit", "theirs"],
+)
+@pytest.mark.parametrize("exposed", [False, True], ids=["staged", "exposed"])
+def test_an_error_at_any_call_of_settling_loses_neither_side(tmp_path, settle, exposed):
+    for at in itertools.count():
+        populate(root := tmp_path / str(at), {"d/f": BASE, "d/g": BASE})
+        with shadowfs.Workspace(root, watch=False, durable=False) as ws:
+            txn = ws.begin()
+            if exposed:
+                txn.path("d")
+            txn.edit("d/f", "one", "ONE")
+            txn.edit("d/g", "one", "ONE")
+            populate(root, dict.fromkeys(["d/f", "d/g"], changed("five")))
+            with suppress(OSError, shadowfs.CommitError), (faults := Faults()).fail(at):
+                settle(txn)
+            if (status := ws.status(txn.id)).state != "committed":
+                (ws.reopen(txn.id) if status.kept else txn).commit(merge=True)
+        found = contents(root)
+        assert found["d/g"] == changed("one", "five"), f"an error at call {at}"
+        assert found["d/f"] in (changed("one", "five"), changed("five")), f"an error at call {at}"
+        if not faults.fired:
+            break
+    assert at > 1
+
+
+def test_a_rebase_does_not_move_the_text_under_an_open_handle(file, ws):
+    txn = ws.begin()
+    with txn.open("f", "r+") as handle:
+        handle.seek(0, os.SEEK_END)
+        handle.write("six\n")
+        file.write_text("zero\n" + BASE)
+        with pytest.raises(shadowfs.ShadowError, match="f is open for writing"):
+            txn.rebase()
+        handle.write("seven\n")
+    assert txn.rebase() == []
+    txn.commit()
+    assert file.read_text() == f"zero\n{BASE}six\nseven\n"
+
+
+@pytest.mark.parametrize("reopened", [False, True], ids=["rebased", "reopened"])
+def test_ours_does_not_replace_a_save_made_while_the_conflict_was_being_settled(file, ws, reopened):
+    txn = ws.begin()
+    txn.edit("f", "one", "1")
+    file.write_text(changed("one"))
+    if reopened:
+        conflicted(txn)
+        txn = ws.reopen(txn.id)
+    else:
+        assert len(txn.rebase()) == 1
+    file.write_text(changed("one", "five"))
+    with pytest.raises(shadowfs.ShadowError, match="changed again"):
+        txn.resolve("f", "ours")
+    [conflict] = txn.rebase()
+    txn.write_bytes("f", conflict.theirs.replace(b"ONE", b"1"))
+    txn.resolve("f", "ours")
+    txn.commit()
+    assert file.read_text() == changed("five").replace("one", "1")

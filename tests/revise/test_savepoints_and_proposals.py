@@ -1,10 +1,13 @@
 """Taking back part of a transaction, and freezing it for review."""
 
-from contextlib import contextmanager
+import itertools
+import subprocess
+from contextlib import contextmanager, suppress
 
 import pytest
 
 import shadowfs
+from shadowfs.testing import Faults
 from tests.support import contents, in_child, populate
 
 
@@ -87,6 +90,24 @@ def test_a_write_that_was_taken_back_is_no_conflict_but_its_read_is_remembered(r
     assert contents(root) == {"f": "A\nb\nC\n"}
 
 
+def test_an_error_while_a_rebase_is_taken_back_does_not_hide_the_conflict(tmp_path):
+    for at in itertools.count():
+        populate(root := tmp_path / str(at), {"f": "a\nb\nc\n"})
+        with shadowfs.Workspace(root, watch=False, durable=False) as ws:
+            txn = ws.begin()
+            txn.path("f").write_text("A\nb\nc\n")
+            populate(root, {"f": "a\nb\nC\n"})
+            (point := txn.savepoint()).__enter__()
+            assert txn.rebase() == []
+            with suppress(OSError), (faults := Faults()).fail(at):
+                point.__exit__(KeyError, KeyError(), None)
+            txn.commit(merge=True)
+        assert contents(root) == {"f": "A\nb\nC\n"}, f"an error at call {at}"
+        if not faults.fired:
+            break
+    assert at > 1
+
+
 def test_a_transaction_may_end_inside_a_savepoint(root, ws):
     txn = ws.begin()
     with taken_back(txn):
@@ -137,6 +158,18 @@ def test_nothing_that_the_agent_holds_can_change_a_proposal(root, ws):
             change()
     ws.transaction(txn.id).commit()
     assert contents(root) == {"a": "a", "b": "b\n"}
+
+
+def test_a_program_that_inherited_a_handle_cannot_change_a_proposal(root, ws):
+    txn = ws.begin()
+    with txn.open("log", "w") as handle:
+        handle.write("shown\n")
+        handle.flush()
+        program = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=handle)
+    txn.propose()
+    program.communicate(b"late\n")
+    ws.transaction(txn.id).commit()
+    assert contents(root) == {"log": "shown\n"}
 
 
 def test_a_proposal_is_not_merged_unless_its_reviewer_asks(root, ws):
