@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from itertools import islice
 
@@ -29,7 +30,10 @@ def receipts(store: Store, given: object, limit: int | None) -> list[Receipt]:
             with suppress(PathError, OSError):  # A symlink has a history wherever it leads.
                 names.add(view.resolve(given))
         except NotADirectoryError:  # What was a directory then is a file now.
-            names = {os.path.normpath(paths.text_of(given))}
+            text = paths.text_of(given)
+            if os.path.isabs(text):
+                text = (paths.below(store.layout.root, text) or text).lstrip("/")
+            names = {os.path.normpath(text)}
     if store.settled() is None:
         store.locked(lambda: None)
     # Every record is read, so that a damaged one is reported and not passed over.
@@ -40,7 +44,7 @@ def receipts(store: Store, given: object, limit: int | None) -> list[Receipt]:
             recovery.steps_of(record),
             recovery.held_for(store.layout.folder("history", record["id"])),
         )
-        for record in islice(found, limit)
+        for record in islice(found, None if limit is None else min(limit, sys.maxsize))
     ]
 
 

@@ -37,6 +37,14 @@ def test_history_says_who_changed_what(root, ws):
         ws.history("../x")
 
 
+def test_history_takes_any_limit_and_any_spelling_of_a_directory_that_is_a_file_now(root, ws):
+    first = commit(ws, {"d/a": "1"})
+    with ws.begin() as second:
+        second.delete("d", recursive=True)
+        second.write_text("d", "a file")
+    assert ids(ws.history(root / "d/a")) == ids(ws.history(limit=10**30)) == [second.id, first]
+
+
 def test_a_past_diff_does_not_follow_later_edits(root, ws):
     populate(root, {"f": "a\n"})
     done = commit(ws, {"f": "b\n"})
