@@ -160,4 +160,5 @@ def _differences(last: _Look, new: dict[str, os.stat_result]) -> Iterator[tuple[
         elif path not in new:
             yield path, change(Kind.DELETED, info)
     for path in sorted(fresh.difference(moved.values())):
-        yield path, change(Kind.WRITTEN if path in old else Kind.CREATED, new[path])
+        stayed = path in old and path not in moved
+        yield path, change(Kind.WRITTEN if stayed else Kind.CREATED, new[path])

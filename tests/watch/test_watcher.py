@@ -87,6 +87,13 @@ def test_a_save_by_renaming_is_one_modification(ws, root):
     assert event.payload == {"path": "a", "resource": "fs:a", "change": "modified"}
 
 
+def test_a_save_that_leaves_a_backup_is_a_modification(ws, root):
+    with ws._store.lookout._publishing, ws._store.lookout._source._mutex:
+        os.rename(root / "a", root / "a~")
+        (root / "a").write_text("saved")
+    assert "modified a" in outside(ws)
+
+
 def test_a_subscriber_hears_without_anybody_asking(ws, root):
     heard = queue.Queue()
     ws.subscribe(heard.put)
