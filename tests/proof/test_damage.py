@@ -116,7 +116,7 @@ def test_the_harness_fails_without_the_second_copy(root):
     (root / ".shadowfs/journal.last").unlink()
     journal = root / ".shadowfs/journal"
     journal.write_bytes(b"".join(records.lines(journal.read_bytes())[:-1]))
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="did not find the damage"):
         survives(root, new)
 
 

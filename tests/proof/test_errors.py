@@ -159,10 +159,10 @@ def interrupt_at(line, work):
     return seen >= line
 
 
-def test_an_interrupt_at_any_line_of_a_commit_leaves_all_or_nothing(tmp_path):
+def interrupt_everywhere(tmp_path, stride):
     old, new = MIXED.build(tmp_path / "template")
     outcomes = set()
-    for line in itertools.count(1, 1 if TORTURE else 23):
+    for line in itertools.count(1, stride):
         root = clone(tmp_path / "template", tmp_path / f"work{line}")
         with shadowfs.Workspace(root) as ws:
             MIXED.stage(txn := ws.begin("me"))
@@ -175,6 +175,16 @@ def test_an_interrupt_at_any_line_of_a_commit_leaves_all_or_nothing(tmp_path):
         if not interrupted:
             break
     assert outcomes == {False, True}
+
+
+def test_an_interrupt_at_any_line_of_a_commit_leaves_all_or_nothing(tmp_path):
+    interrupt_everywhere(tmp_path, 1 if TORTURE else 23)
+
+
+def test_the_harness_fails_if_an_interrupted_commit_is_not_taken_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay, "backwards", lambda *arguments: [])
+    with pytest.raises(AssertionError, match="partial state"):
+        interrupt_everywhere(tmp_path, 149)
 
 
 def test_the_harness_fails_if_a_failed_commit_is_not_taken_back(tmp_path, monkeypatch):
