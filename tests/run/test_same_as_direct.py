@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from tests.run.places import TORTURE, USERS, everywhere, leftovers, listed
+from tests.run.places import BACKENDS, TORTURE, USERS, everywhere, leftovers, listed
 from tests.support import snapshot
 
 FILES = {"a.txt": "one\n", "b.txt": "two\n", "d/old": "old\n", "d/sub/deep": "deep\n", "e": None}
@@ -153,7 +154,8 @@ def build_wheel(directory):
     return wheel
 
 
-@everywhere(users=USERS if TORTURE else USERS[:1])
+# The copy is the harder case, since its path has to be taken out of the scripts.
+@everywhere(users=USERS if TORTURE else USERS[:1], backends=BACKENDS if TORTURE else ["copy"])
 def test_venv_with_pip_install(place):
     python = sys.executable if os.access(sys.executable, os.X_OK) else "/usr/bin/python3"
     if TORTURE or (pip := importlib.util.find_spec("pip")) is None:
@@ -161,10 +163,9 @@ def test_venv_with_pip_install(place):
             pytest.skip("this user has no Python with ensurepip")
         script = f"'{python}' -m venv .venv; .venv/bin/pip"
     else:  # Putting pip itself into it takes most of the time.
-        (place.outside / "pip").symlink_to(os.path.dirname(pip.origin))
         script = f"'{python}' -m venv --without-pip .venv;"
-        script += f"PYTHONPATH='{place.outside}' .venv/bin/python -m pip"
-    script += f" install -q --no-index --disable-pip-version-check '{build_wheel(place.outside)}'"
+        script += f"PYTHONPATH='{Path(pip.origin).parents[1]}' .venv/bin/python -m pip"
+    script += f" install -qI --no-index --disable-pip-version-check '{build_wheel(place.outside)}'"
     _, _, differing = both_ways(place, lambda: None, script)
     # Bytecode holds its source's date, and RECORD the hashes of scripts as the copy had them.
     excused = (".pyc", "/RECORD") if place.backend == "copy" else (".pyc",)

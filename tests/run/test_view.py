@@ -10,7 +10,7 @@ import pytest
 import shadowfs
 from shadowfs.testing.faults import Faults
 from tests import mounts
-from tests.run.places import PAUSE, USERS, Place, everywhere, listed, refused
+from tests.run.places import PAUSE, TORTURE, USERS, Place, everywhere, listed, refused
 from tests.support import NOBODY, snapshot
 
 
@@ -306,7 +306,7 @@ def test_a_failure_at_any_step_loses_nothing(place):
         assert set(listed(txn.changes())) == wanted, at
         txn.rollback()
         marker.unlink(missing_ok=True)
-        at += 1
+        at += 1 if TORTURE else 3
     assert at > 20
     assert place.files() == {"a": "1\n", "b": "b\n"}
 
