@@ -41,7 +41,7 @@ class ConflictError(ShadowError):
         self.txn_id = txn_id
         lines = [
             "conflict: changed after this transaction began:",
-            *(f"  {conflict}" for conflict in self.conflicts),
+            *(f"  {conflict}".replace("\n", "\\n") for conflict in self.conflicts),
             "Nothing was applied, and your changes are kept.",
             f"  see them:    shadowfs diff {txn_id}",
             f"  merge them:  shadowfs commit --merge $(shadowfs reopen {txn_id})",

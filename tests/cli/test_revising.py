@@ -164,3 +164,10 @@ def test_log_diff_undo_and_prune(root, ws):
     assert cli(root, "prune", "--older-than", "soon", check=False).returncode == 2
     pruned = cli(root, "prune", "--keep", "1", "--max-bytes", "1M", "--json")
     assert json.loads(pruned.stdout)["pruned"] == [txn.id]
+
+
+def test_a_name_cannot_forge_a_line_of_a_conflict(root, ws):
+    txn = ws.begin(detached=True)
+    txn.write_text("a\nb", "ours")
+    populate(root, {"a\nb": "theirs"})
+    assert b"  fs:a\\nb: created outside" in cli(root, "commit", txn.id, check=False).stderr
