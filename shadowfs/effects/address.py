@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -33,11 +34,19 @@ def parse(given: object) -> Address:
     scheme, found, rest = given.partition("://") if isinstance(given, str) else ("", "", "")
     if not found or scheme not in ("etcd", "etcds"):
         raise InvalidValue(f"the frontier must be {_FORM}")
+    if re.search(r"[/?].*@", rest, re.DOTALL):
+        # Read any further, and part of a password would be taken for a host or an option.
+        raise InvalidValue(
+            "the frontier has an @ after a / or ?. In a user or password write those two as %2F "
+            "and %3F; in a prefix or a file's name write @ as %40"
+        )
     rest, _, query = rest.partition("?")
     location, _, prefix = rest.partition("/")
     credentials, _, hosts = location.rpartition("@")
     user, _, password = credentials.partition(":")
-    options = dict(parse_qsl(query, keep_blank_values=True))
+    if password and not user:
+        raise InvalidValue(f"the frontier has a password but no user; it must be {_FORM}")
+    options = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
     if unknown := options.keys() - {*_FILES, "ttl"}:
         raise InvalidValue(f"the frontier has no option {min(unknown)}; use ca, cert, key or ttl")
     for name in _FILES:
@@ -46,9 +55,11 @@ def parse(given: object) -> Address:
     if ("cert" in options) != ("key" in options):
         raise InvalidValue("the frontier's cert and key go together")
     ttl = options.pop("ttl", "10")
-    if not (ttl.isascii() and ttl.isdigit() and 2 <= int(ttl) <= 86400):
+    if not (re.fullmatch("[0-9]{1,5}", ttl) and 2 <= int(ttl) <= 86400):
         raise InvalidValue(f"the frontier's ttl must be 2 to 86400 whole seconds, not {ttl!r}")
     files = {name: os.path.abspath(path) for name, path in options.items()}
+    if files:
+        _check_pem(files)
     return Address(
         tuple(map(_endpoint, hosts.split(","))),
         f"/{unquote(prefix).strip('/') or 'shadowfs'}/",
@@ -58,6 +69,20 @@ def parse(given: object) -> Address:
         password=unquote(password) or os.environ.get("SHADOWFS_ETCD_PASSWORD", ""),
         **files,
     )
+
+
+def _check_pem(files: dict[str, str]) -> None:
+    import ssl
+
+    context, what = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "ca must be a PEM certificate"
+    try:
+        if "ca" in files:
+            context.load_verify_locations(files["ca"])
+        what = "cert and key must be a PEM certificate and its unencrypted key"
+        if "cert" in files:
+            context.load_cert_chain(files["cert"], files["key"], "")  # None would prompt.
+    except OSError as error:
+        raise InvalidValue(f"the frontier's {what} ({error.strerror})") from None
 
 
 def _endpoint(text: str) -> tuple[str, int]:

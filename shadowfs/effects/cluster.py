@@ -16,6 +16,7 @@ try:
     import requests
     from etcd3gw.client import Etcd3Client
     from etcd3gw.exceptions import Etcd3Exception
+    from urllib3.exceptions import HTTPError
 except ImportError as missing:
     raise ShadowError("an etcd frontier needs: pip install 'shadowfs[etcd]'") from missing
 
@@ -24,10 +25,32 @@ _REQUEST_SECONDS = 1.5
 _PATIENCE = 5.0  # Long enough for an election.
 _NOT_FOUND, _UNAUTHENTICATED = 5, 16  # gRPC's codes.
 _REFUSALS = (3, 7, 8, 9, 11, 12)  # Invalid, denied, full, precondition, out of range, missing.
+_ADVICE = {
+    "user name is empty": "put USER:PASSWORD@ before the hosts",
+    "authentication failed": "check the address's password, or SHADOWFS_ETCD_PASSWORD",
+    "authentication is not enabled": "leave the user out of the address",
+    "permission denied": "the user needs to read and write every key under the prefix",
+    "space exceeded": "compact and defragment it, then disarm its alarm",
+}
+
+
+class _Failed(Exception):
+    """One try at one member."""
 
 
 class NoLease(Unavailable):
     pass
+
+
+class LeaseExists(Unavailable):
+    pass
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost error, which says "Connection refused" without three wrappers."""
+    while isinstance(inner := error.__context__, OSError | Etcd3Exception | HTTPError):
+        error = inner
+    return str(getattr(error, "strerror", None) or error)
 
 
 class Cluster:
@@ -53,86 +76,105 @@ class Cluster:
             api_path="/v3/",
         )
         client.session.trust_env = False  # A web proxy has no business between us and a lease.
+        client.session.max_redirects = 0  # A password goes only where the address says.
         client.session.get_adapter(client.base_url).init_poolmanager(1, 64)  # type: ignore[attr-defined]
         return client
 
-    def ask(self, path: str, body: Json, patience: float = _PATIENCE) -> Json:
+    def ask(self, path: str, body: Json, *, patient: bool = True) -> Json:
+        """Try each member, and if `patient`, go on trying for as long as an election takes."""
         if self._pid != os.getpid():  # A forked child must not share its parent's sockets.
             self._pid = os.getpid()
             self._clients = [self._client(*endpoint) for endpoint in self._address.endpoints]
-        until, tried = time.monotonic() + patience, 0
+        until = time.monotonic() + (min(_PATIENCE, self._address.ttl) if patient else 0)
+        members, tried, untrusted = len(self._clients), 0, 0
         while True:
             client = self._clients[at := self._preferred]
             try:
-                reply: Json = client.post(
-                    client.get_url(path), json=body, headers=self._auth(client)
-                )
-                if "error" not in reply:  # A stream reports its failure in the body.
-                    return reply
-                why = self._judge(json.dumps(reply["error"]))
-            except Etcd3Exception as error:
-                why = self._judge(error.detail_text or "")
-            except (requests.RequestException, ValueError) as error:
-                why = str(error)
-            self._preferred, tried = (at + 1) % len(self._clients), tried + 1
-            if time.monotonic() >= until and tried >= min(len(self._clients), 3):
+                return self._post(client, path, body, self._headers(client))
+            except _Failed as failure:
+                why = self._judge(str(failure))
+            self._preferred, tried = (at + 1) % members, tried + 1
+            if (untrusted := untrusted + ("CERTIFICATE_VERIFY_FAILED" in why)) == members:
                 raise Unavailable(
-                    f"no member of etcd at {self._address} answers ({why[-200:]}). Check the "
-                    "address and the network; work that claims no shared scope needs neither."
+                    f"the certificate of etcd at {self._address} is not trusted ({why}); give its "
+                    "authority with ?ca=FILE, and use a host name that the certificate has"
                 )
-            if tried % len(self._clients) == 0:
+            # Twice at least, since the first try may only have found that a token has expired.
+            if time.monotonic() >= until and tried >= max(2, min(members, 3)):
+                raise Unavailable(
+                    f"no member of etcd at {self._address} answers ({why[:200].strip()}). Check "
+                    "the address, its TLS settings and the network; work that claims no shared "
+                    "scope needs none of them."
+                )
+            if tried % members == 0:
                 time.sleep(0.1)
 
-    def _auth(self, client: Etcd3Client) -> dict[str, str]:
+    def _post(self, client: Etcd3Client, path: str, body: Json, headers: dict[str, str]) -> Json:
+        try:
+            reply = client.post(client.get_url(path), json=body, headers=headers)
+        except Etcd3Exception as error:
+            # With a reason, it is the member's own answer. Without, nothing came.
+            raise _Failed(error.detail_text if error.args else _cause(error)) from None
+        except requests.JSONDecodeError:
+            reply = None
+        except (OSError, ValueError) as error:
+            raise _Failed(_cause(error)) from None
+        if isinstance(reply, dict):
+            if "error" in reply:  # A stream reports its failure in the body.
+                raise _Failed(json.dumps(reply["error"]))
+            if isinstance(found := reply.get("result", reply), dict) and "header" in found:
+                return found
+        raise _Failed("what answers there is not etcd")
+
+    def _headers(self, client: Etcd3Client) -> dict[str, str]:
         # Without a leader, a member would otherwise keep a request or a watch waiting.
         headers = {"Grpc-Metadata-hasleader": "true"}
         if self._address.user is None:
             return headers
         if (token := self._token) is None:
             body = {"name": self._address.user, "password": self._address.password}
-            token = self._token = client.post(client.get_url("auth/authenticate"), json=body)[
-                "token"
-            ]
+            token = self._token = self._post(client, "auth/authenticate", body, headers)["token"]
         return {**headers, "Authorization": token}
 
     def _judge(self, text: str) -> str:
         """Raise what another try cannot mend."""
-        if "CERTIFICATE_VERIFY_FAILED" in text:
-            raise Unavailable(
-                f"the certificate of etcd at {self._address} is not trusted; give ?ca="
-            )
         try:
             error = json.loads(text)
-            code, message = error.get("code", error.get("grpc_code")), str(error.get("message"))
-        except (ValueError, AttributeError):
+            code, message = error.get("code", error.get("grpc_code")), str(error["message"])
+        except (ValueError, AttributeError, KeyError):
             return text
         if code == _UNAUTHENTICATED or "revision of auth store" in message:
             self._token = None
         elif code == _NOT_FOUND and "lease" in message:
-            raise NoLease(message)
-        elif code in _REFUSALS and "lease already exists" not in message:
-            raise Unavailable(f"etcd at {self._address} refused: {message}")
+            raise NoLease(message) from None
+        elif "lease already exists" in message:
+            raise LeaseExists(message) from None
         elif code in _REFUSALS:
-            raise FileExistsError(message)
+            advice = next((f"; {way}" for sign, way in _ADVICE.items() if sign in message), "")
+            raise Unavailable(f"etcd at {self._address} refused: {message}{advice}") from None
         return message
 
-    def watch(self, key: str, revision: int, seconds: float) -> None:
-        """Return when a key has been deleted since a revision, or after some seconds."""
+    def watch(self, key: str, seconds: float) -> None:
+        """Return when a key is gone, or after some seconds, or on any failure."""
         client = self._clients[self._preferred]
-        request: Json = {"key": key, "start_revision": revision + 1, "filters": ["NOPUT"]}
         until = time.monotonic() + seconds
         # The client's own watch has no timeout, and would hang in a partition.
         with (
-            suppress(requests.RequestException, Etcd3Exception),
+            suppress(OSError, ValueError, _Failed),
             client.session.post(
                 client.get_url("watch"),
-                json={"create_request": request},
-                headers=self._auth(client),
+                json={"create_request": {"key": key, "filters": ["NOPUT"]}},
+                headers=self._headers(client),
                 stream=True,
                 timeout=max(seconds, 0.01),
             ) as stream,
         ):
-            if any(b'"events"' in chunk for chunk in stream.iter_content(None)):
+            messages = stream.iter_lines(1 << 16)
+            # Watch from now and then look: etcd serves a watch from the past only every 100 ms.
+            if b'"created"' in next(messages, b"") and (
+                "kvs" not in self.ask("kv/range", {"key": key, "keys_only": True}, patient=False)
+                or b'"events"' in next(messages, b"")
+            ):
                 return
         time.sleep(max(0.0, min(0.05, until - time.monotonic())))
 

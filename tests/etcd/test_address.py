@@ -1,0 +1,138 @@
+"""Addresses that are wrong, or that lead nowhere. None of this needs the etcd program."""
+
+import contextlib
+import http.server
+import socket
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import shadowfs
+from shadowfs.core.errors import InvalidValue
+from shadowfs.effects.address import parse
+from tests.etcd_cluster import address_of, free_ports
+from tests.support import cli, contents
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (
+            "etcd://a",
+            {"endpoints": (("a", 2379),), "prefix": "/shadowfs/", "ttl": 10, "tls": False},
+        ),
+        ("etcd://a:1,b,[::1]:3/p", {"endpoints": (("a", 1), ("b", 2379), ("::1", 3))}),
+        ("etcds://a/x/y%20z/?ttl=30", {"prefix": "/x/y z/", "ttl": 30, "tls": True}),
+        ("etcd://m%40e:p%2F:#@d@a/p", {"user": "m@e", "password": "p/:#@d", "prefix": "/p/"}),
+    ],
+)
+def test_an_address_is_read(given, expected):
+    assert {name: getattr(parse(given), name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (2379, "must be etcd://"),
+        ("", "must be etcd://"),
+        ("me:sesame@a:2379", "must be etcd://"),
+        ("http://me:sesame@a", "must be etcd://"),
+        ("etcd://", "bad host or port"),
+        ("etcd://me:sesame/p", "bad host or port"),
+        ("etcd://me:sesame@a:0", "bad host or port"),
+        ("etcd://me:sesame@a:65536", "bad host or port"),
+        ("etcd://me:sesame@a,,b", "bad host or port"),
+        ("etcd://me:sesame@a, b", "bad host or port"),
+        ("etcd://me:sesame@[::1", "bad host or port"),
+        ("etcd://:sesame@a", "no user"),
+        ("etcd://me:open?sesame@a", "%3F"),
+        ("etcd://me:12/sesame@a", "%2F"),
+        ("etcd://a?password=sesame", "no option password"),
+        ("etcd://me:sesame@a?ttl=1", "2 to 86400"),
+        ("etcd://me:sesame@a?ttl=2.5", "2 to 86400"),
+        ("etcd://me:sesame@a?ca=absent+1.pem", r"'absent\+1.pem' does not exist"),
+        ("etcd://me:sesame@a?cert=junk", "go together"),
+        ("etcd://me:sesame@a?ca=junk", "ca must be a PEM"),
+        ("etcd://me:sesame@a?cert=junk&key=junk", "cert and key must be a PEM"),
+    ],
+)
+def test_a_bad_address_is_refused_at_once_and_never_repeated(root, monkeypatch, given, words):
+    monkeypatch.chdir(root.parent)
+    (root.parent / "junk").write_text("no certificate")
+    with pytest.raises(InvalidValue, match=words) as caught:
+        shadowfs.Workspace(root, frontier=given)
+    assert "sesame" not in "".join(traceback.format_exception(caught.value))
+    assert list(root.iterdir()) == []
+
+
+def test_the_command_names_a_bad_address(root):
+    done = cli(root, "begin", env={"SHADOWFS_FRONTIER": "etcd://me:sesame@a:b"}, check=False)
+    assert done.returncode == 1
+    assert b"bad host or port" in done.stderr and b"sesame" not in done.stderr
+
+
+@contextlib.contextmanager
+def answering(status, body):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+def test_a_cluster_out_of_reach_is_named_with_the_cause(host, caplog):
+    pytest.importorskip("etcd3gw")
+    caplog.set_level("DEBUG")
+    with contextlib.ExitStack() as stack:
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        cases = [
+            ([silent.getsockname()[1]], "timed out"),
+            ([stack.enter_context(answering(200, b"<html>"))], "what answers there is not etcd"),
+            ([stack.enter_context(answering(200, b"{}"))], "what answers there is not etcd"),
+            ([stack.enter_context(answering(404, b"no such page"))], "no such page"),
+            ([stack.enter_context(answering(307, b""))], "Exceeded 0 redirects."),
+            (free_ports(3), "Connection refused"),
+        ]
+        hosts = [host(address_of(ports).replace("//", "//me:sesame@")) for ports, _ in cases]
+        pool = stack.enter_context(ThreadPoolExecutor(len(cases)))
+        tries = [pool.submit(ws.begin, scopes=["crm:a"], wait=600) for ws in hosts]
+        for (ports, cause), ws, attempt in zip(cases, hosts, tries, strict=True):
+            error = attempt.exception(30)
+            assert isinstance(error, shadowfs.ShadowError) and isinstance(error, ConnectionError)
+            assert f"127.0.0.1:{ports[-1]} answers ({cause}). Check the address" in str(error)
+            assert "sesame" not in "".join(traceback.format_exception(error)) + caplog.text
+            assert [each for each in ws.transactions() if each.state == "open"] == []
+
+
+def test_work_that_claims_no_shared_scope_never_contacts_etcd(host):
+    pytest.importorskip("etcd3gw")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        ws, made = host(address := address_of([listener.getsockname()[1]])), []
+        ws.tool(effect="buffered", scopes=["fs:{path}"], name="note")(
+            lambda path: made.append(path)
+        )
+        with ws.begin(scopes=["fs:src/", "shared:plan", "mem:default", "msg:default"]) as txn:
+            txn.write_text("a", "1")
+            txn.call("note", "a")
+        ws.atomically(lambda txn: txn.write_text("b", "2"))
+        ws.speculate([lambda txn: txn.write_text("c", "3")] * 2, scopes=["fs:c"])
+        assert ws.resume_effects() == [] and ws.status(txn.id).state == "committed"
+        env = {"SHADOWFS_FRONTIER": address}
+        cli(ws.root, "commit", cli(ws.root, "begin", env=env).stdout.decode().strip(), env=env)
+        ws.close()
+        assert (contents(ws.root), made) == ({"a": "1", "b": "2", "c": "3"}, ["a"])
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
