@@ -65,10 +65,9 @@ def test_a_host_cut_off_rolls_back_and_the_others_go_on_while_a_live_one_keeps_i
 
 def test_the_gate_renews_a_lease_that_is_past_its_half(host, etcd_address, relay):
     ws = host(relay.instead_of(etcd_address, ttl=600))
-    renewed = ws._engine().claims.shared._leases._renewed
     for age, renewals in ((200, 0), (400, 1)):
         with ws.begin(scopes=["crm:a"]):
-            (lease,) = renewed
+            (lease,) = renewed = ws._engine().claims.shared._leases._renewed
             renewed[lease] -= age  # As after a pause, before the renewing thread has run.
         assert relay.requests.count("lease/keepalive") == renewals
 
