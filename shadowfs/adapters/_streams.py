@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
@@ -15,7 +17,8 @@ from shadowfs.transaction import Transaction
 class File(io.BufferedIOBase):
     """A binary file. One with a transaction of its `own` commits that when it is closed.
 
-    If its `with` block raises, the transaction is rolled back instead.
+    If its `with` block raises, the transaction is rolled back instead. `fsspec.open` and pandas do
+    not say that they failed, so a file closed during a later exception is not committed either.
     """
 
     def __init__(
@@ -24,6 +27,7 @@ class File(io.BufferedIOBase):
         self.path, self.mode, self.autocommit = path, mode, autocommit
         self._raw = self._stream = raw
         self._own = own
+        self._handling = sys.exception()
 
     def compress(self, codec: Callable[..., IO[bytes]]) -> None:
         self._stream = codec(self._raw, mode=self.mode[0])
@@ -77,6 +81,15 @@ class File(io.BufferedIOBase):
     def close(self) -> None:
         if self.closed:
             return
+        self._finish()
+        if not self.autocommit:
+            return
+        if (failure := sys.exception()) is None or failure is self._handling:
+            self.commit()
+        else:
+            self._keep(failure)
+
+    def _finish(self) -> None:
         try:
             if not self._raw.closed:
                 with self._raw:  # A compressor does not close the file below it.
@@ -86,11 +99,22 @@ class File(io.BufferedIOBase):
             raise
         finally:
             super().close()
-        if self.autocommit:
-            self.commit()
+
+    def _keep(self, failure: BaseException) -> None:
+        """The caller may have caught the exception and meant the file to land, so it is not lost."""
+        own, self._own = self._own, None
+        if own is not None:
+            own._end(lambda: own._session.rollback("error", keep=True))
+            logging.getLogger("shadowfs").warning(
+                "%s was not committed, since it was closed during a %s. If it is complete, "
+                "apply it with: shadowfs commit $(shadowfs reopen %s)",
+                self.path,
+                type(failure).__name__,
+                own.id,
+            )
 
     def commit(self) -> None:
-        self.close()
+        self._finish()
         own, self._own = self._own, None
         if own is not None:
             own.commit()

@@ -193,6 +193,42 @@ def test_pandas_and_pyarrow_write_into_a_callers_transaction(ws, root, absolute)
     assert pd.read_parquet(root / "parts")["n"].tolist() == [3, 4, 5]
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zip"])
+def test_a_pandas_write_that_fails_half_way_leaves_the_old_file(fs, ws, root, name):
+    import pandas as pd
+
+    populate(root, {name: "old"})
+    options = {"storage_options": {"root": root}, "chunksize": 1, "encoding": "ascii"}
+    with pytest.raises(UnicodeEncodeError):
+        pd.DataFrame({"word": ["tea", "café"]}).to_csv(f"shadowfs://{name}", **options)
+    assert (contents(root), ws.history()) == ({**FILES, name: "old"}, [])
+
+
+def test_a_failed_parquet_write_to_an_open_file_leaves_the_old_one(fs, root, monkeypatch):
+    import pandas as pd
+
+    monkeypatch.chdir(root)
+    with pytest.raises(NotImplementedError), fs.open("a", "wb") as file:
+        pd.DataFrame({"empty": [{}]}).to_parquet(file)
+    assert contents(root) == FILES
+
+
+def test_a_file_closed_during_an_exception_is_kept_unless_it_was_opened_in_it(fs, ws, root, caplog):
+    closed, committed = fs.open("a", "w"), fs.open("forced", "w")
+    closed.write("whole")
+    try:
+        raise KeyError
+    except KeyError:
+        closed.close()
+        committed.commit()
+        with fs.open("report", "w") as file:
+            file.write("why")
+    assert contents(root) == {**FILES, "forced": "", "report": "why"}
+    [kept] = [status.id for status in ws.transactions() if status.id in caplog.text]
+    ws.reopen(kept).commit()
+    assert contents(root)["a"] == "whole"
+
+
 def test_pyarrows_threads_write_a_dataset_outside_a_block_too(fs, root):
     import pyarrow as pa
     import pyarrow.dataset as ds
