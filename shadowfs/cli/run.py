@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from contextlib import suppress
@@ -23,9 +24,18 @@ _INTERRUPTED = -2  # As if by SIGINT.
 _REBASES = 5
 _LISTED = 20
 
+
+def _not_blank(context: click.Context, option: click.Parameter, check: str | None) -> str | None:
+    """An unset shell variable must not let unchecked work through."""
+    if check is not None and not check.strip():
+        raise click.BadParameter("it is empty; give a command, or leave the option out")
+    return check
+
+
 check_option = click.option(
     "--check",
     metavar="COMMAND",
+    callback=_not_blank,
     help="Commit only if this shell command passes on the staged view. Its writes are dropped.",
 )
 
@@ -103,11 +113,22 @@ class _Job:
                 options["agent"], timeout=None, on_conflict=on_conflict
             )
 
-    def _run(self) -> int:
-        call, name = self._call, self._argv[0]
+    def _start(self) -> Ran:
+        call, txn, backend = self._call, self._txn, self._options["backend"]
         stdout = sys.stderr if call.json else None  # Or the reply could not be parsed.
         try:
-            self._ran = start(call, self._txn, self._argv, self._options["backend"], stdout=stdout)
+            return start(call, txn, self._argv, backend, stdout=stdout)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+        # A shell runs a script that has no #! line, and refuses a foreign binary.
+        argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *self._argv]
+        return start(call, txn, argv, backend, stdout=stdout)
+
+    def _run(self) -> int:
+        name = self._argv[0]
+        try:
+            self._ran = self._start()
         except OSError as error:
             if os.path.basename(str(error.filename)) != os.path.basename(name):
                 raise

@@ -78,6 +78,9 @@ class Harvest:
         if info is None:
             if not reserved:
                 self._remove(path)
+        elif fingerprint.kind_of(info) == SPECIAL:
+            if not reserved and (old := self._view.get(path)) and old.kind != SPECIAL:
+                self._remove(path)
         elif reserved:
             self._rescue(path, self._layer.locate(path), "belongs to shadowfs")
         elif path in self._unreadable or (path in self._spared and entry.names is None):

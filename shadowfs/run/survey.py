@@ -58,8 +58,9 @@ def _look(layer: Layer, path: str, hidden: bool, opened: ExitStack) -> Entry | N
         return None
     if kind == SPECIAL:
         # A socket or a pipe holds no bytes, but it may stand where a file was.
-        removes = overlay.is_whiteout(info) or path in layer.placed
-        return Entry(path, None) if removes and path != NAME else None
+        if overlay.is_whiteout(info) or path in layer.placed:
+            return Entry(path, None) if path != NAME else None
+        return Entry(path, info) if layer.backend == OVERLAY else None
     opened.enter_context(_opened(full, info, {DIR: 0o700, FILE: 0o400}.get(kind, 0)))
     if kind != DIR:
         return Entry(path, info)
