@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test torture lint
+.PHONY: demo test torture lint experiments bench
 
 demo: .venv/test.stamp
 	@$(BIN)/python examples/demo.py
@@ -19,6 +19,12 @@ lint: .venv/lint.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+experiments: .venv/experiments.stamp
+	$(BIN)/python -m experiments
+
+bench: .venv/test.stamp
+	$(BIN)/python -m benchmarks
+
 # pip is the target because a venv that failed half way has an interpreter, but no pip.
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -31,4 +37,8 @@ $(BIN)/pip:
 
 .venv/lint.stamp: .venv/test.stamp
 	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[test,lint]'
+	@touch $@
+
+.venv/experiments.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[experiments]'
 	@touch $@
