@@ -117,11 +117,12 @@ class Client(Caller):
                 seen.warned.add(warning)
             raise
 
-    def _compare(self, view: View, path: str, known: str) -> None:
+    def _compare(self, view: View, path: str, known: str) -> str:
+        """The version that is there now, which the client must know."""
         state, data = _look(view, path)
         now, holder = fingerprint.version(state), _holder(view, path)
         if now == known or (holder is None and self._wrote(view, path, now)):
-            return
+            return now
         if not _readable(state):  # No read could ever end the refusals.
             self._seen.learn(path, None, holder)
         how = "deleted" if state is None else "created" if known == ABSENT else "changed"
@@ -183,26 +184,26 @@ class Client(Caller):
         return reply
 
     def resolve(self, txn_id: str, path: str, side: str) -> None:
+        self._require_writer()
         session = self.transaction(txn_id)._session
         shadow, name, known = session.shadow, "", None
         if side == "ours":  # That is a write over the real file.
             with suppress(ShadowError, OSError):  # It may name a memory key.
                 name = session.look(lambda: session.view.resolve(path.removeprefix("fs:")))
                 known = self._seen.version(name)
-        if known is not None:
-            try:
-                self._compare(self.workspace._reader().view, name, known)
-            except Outdated as error:
-                error.txn_id = None
-                raise
         resolve = super().resolve
 
         def settle() -> None:
+            session.require_unfrozen()
+            if known is not None:
+                try:
+                    now = self._compare(self.workspace._reader().view, name, known)
+                except Outdated as error:
+                    error.txn_id = None
+                    raise
+                # Having read their version is as good as a rebase. A later one is still refused.
+                shadow.note(met={**shadow.info.get("met", {}), name: now})
             resolve(txn_id, path, side)
-            base = shadow.bases.get(name)
-            if known and base and (taken := fingerprint.version(base.state)) != known:
-                if not self._wrote(session.view, name, taken):  # It changed again just now.
-                    session.stager.expect_at(name, known)
 
         session.look(settle)
         for each in self._seen.staged_paths(shadow.id):

@@ -119,6 +119,22 @@ def test_the_advice_for_a_collision_works(agent, here, at):
     assert contents(here) == {"a": both, "b": "b"}
 
 
+def test_reading_one_conflict_does_not_vouch_for_another(http_agent, here, at):
+    populate(here, {"a": "base", "b": "base"})
+    txn = http_agent.begin()
+    for name in "ab":
+        http_agent.ok("fs_write", path=at(name), content="ours", txn_id=txn)
+    populate(here, {"a": "theirs", "b": "theirs"})
+    assert len(http_agent.ok("txn_rebase", txn_id=txn)["conflicts"]) == 2
+    populate(here, {"a": "later", "b": "later"})
+    http_agent.read(at("a"))
+    http_agent.ok("txn_resolve", txn_id=txn, path=at("a"), side="ours")
+    assert "changed again" in http_agent.error("txn_resolve", txn_id=txn, path=at("b"), side="ours")
+    http_agent.ok("txn_resolve", txn_id=txn, path=at("b"), side="theirs")
+    http_agent.ok("txn_commit", txn_id=txn)
+    assert contents(here) == {"a": "ours", "b": "later"}
+
+
 def test_taking_theirs_keeps_the_rest(http_agent, here, at):
     said, txn = conflict(http_agent, here, at, "x" * 9000 + "\n" + "theirs\n" * 5000)
     assert len(said) < 2000
