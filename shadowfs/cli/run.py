@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import sys
 from contextlib import suppress
@@ -12,7 +13,7 @@ import click
 
 from shadowfs.cli import output
 from shadowfs.cli.app import ERROR, Call, command
-from shadowfs.core.errors import ShadowError, TransactionClosed
+from shadowfs.core.errors import PathError, ShadowError, TransactionClosed
 
 if TYPE_CHECKING:
     from shadowfs.revise.diffing import Diff
@@ -132,14 +133,30 @@ class _Job:
         except OSError as error:
             if os.path.basename(str(error.filename)) != os.path.basename(name):
                 raise
-            # A search that meets a shut directory on $PATH reports that instead.
-            absent = isinstance(error, FileNotFoundError) or (
-                isinstance(error, PermissionError) and "/" not in name
-            )
-            why = "command not found" if absent else error.strerror
+            status, why = self._explain(name, error)
             output.print_text(f"error: {name}: {why}", sys.stderr)
-            return NOT_FOUND if absent else NOT_EXECUTABLE
+            return status
         return self._ran.returncode
+
+    def _explain(self, name: str, error: OSError) -> tuple[int, str | None]:
+        missing = isinstance(error, FileNotFoundError)
+        # A search that meets a shut directory on $PATH reports that instead.
+        if (missing or "/" not in name) and not self._exists(name):
+            hint = "; give each word as an argument, or use sh -c" if " " in name else ""
+            return NOT_FOUND, f"command not found{hint}"
+        if missing:
+            return NOT_FOUND, "its interpreter was not found; check its #! line, and for CRLF"
+        return NOT_EXECUTABLE, error.strerror
+
+    def _exists(self, name: str) -> bool:
+        import shutil
+
+        if "/" not in name:
+            return shutil.which(name, os.F_OK) is not None
+        try:
+            return self._txn.exists(self._call.path(name))
+        except (PathError, OSError):
+            return os.path.exists(os.path.join(self._call.root, self._call.path(name)))
 
     def _report(self, status: int, text: str | None = None, **more: Any) -> int:
         """Text goes to standard error, since standard output is the command's."""
@@ -157,18 +174,19 @@ class _Job:
 
     def dry_run(self) -> int:
         txn, check, backend = self._txn, self._options["check"], self._options["backend"]
+        why = None
         with suppress(_DryRun), txn.savepoint():
             status = self._run()
             patch, changes = txn.diff(), txn.changes()
             if check and not status and not passes(self._call, txn, check, False, backend):
-                status = ERROR
+                status, why = ERROR, "the check failed"
             raise _DryRun
         if not self._call.txn_id:
             txn.rollback()
         if not self._call.json:
             output.print_patch(patch)
         status = status or (ERROR if changes and self._options["exit_code"] else 0)
-        return self._report(status, changes=changes, diff=patch)
+        return self._report(status, why, changes=changes, diff=patch)
 
     def commit(self) -> int:
         import shlex
@@ -245,18 +263,20 @@ def _terminal(call: Call) -> Any:
     return sys.stdin
 
 
+@functools.cache  # Once, although a check or a script without #! makes a second start.
+def _announce(note: str) -> None:
+    output.print_text(f"note: {note}", sys.stderr)
+
+
 def start(
     call: Call, txn: Transaction, argv: Any, backend: str, *, stage: bool = True, **arguments: Any
 ) -> Ran:
     from shadowfs.cli import foreground
     from shadowfs.run import running
 
-    def announce(note: str) -> None:
-        output.print_text(f"note: {note}", sys.stderr)
-
     arguments = {"cwd": call.path("."), **arguments}
     return running.run(
-        txn._session, argv, backend, arguments, foreground.launch, announce, stage=stage
+        txn._session, argv, backend, arguments, foreground.launch, _announce, stage=stage
     )
 
 

@@ -51,6 +51,20 @@ def test_a_failure_keeps_the_work_and_passes_the_status_on(place):
     assert place.files() == AFTER
 
 
+@everywhere(users=USERS)
+def test_a_script_needs_no_first_line_and_what_cannot_start_says_why(place):
+    scripts = {"plain": 'echo "$1" >> out\n', "foreign": "\x7fELF\0\0", "dos": "#!/bin/sh\r\n"}
+    place.fill({**scripts, "../bin/shut": ""})
+    place.sh("chmod +x *")
+    os.environ["PATH"] += f":{place.outside}/bin"
+    place.cli("run", "./plain", "a b")
+    place.cli("run", "./foreign", status=126)
+    assert "./dos: its interpreter was not found" in place.cli("run", "./dos", status=127).err
+    assert "shut: Permission denied" in place.cli("run", "shut", status=126).err
+    assert "use sh -c" in place.cli("run", "echo x", status=127).err
+    assert place.files() == {**scripts, "out": "a b\n"}
+
+
 @everywhere
 def test_dry_run(place):
     place.fill(BEFORE)
@@ -58,7 +72,8 @@ def test_dry_run(place):
     assert place.cli("run", "--dry-run", "--exit-code", *EDIT, status=1).out == patch
     place.cli("run", "--dry-run", "--exit-code", "touch", "a")
     place.cli("run", "--dry-run", "--check", "test -f b", *EDIT)
-    place.cli("run", "--dry-run", "--check", "test -f c", *EDIT, status=1)
+    failed = place.cli("run", "--dry-run", "--check", "test -f c", *EDIT, status=1)
+    assert (failed.out, failed.err) == (patch, "the check failed\n")
     assert place.files() == BEFORE
     assert [*place.root.glob(".shadowfs/open/*"), *place.root.glob(".shadowfs/kept/*")] == []
     (place.outside / "patch").write_text(patch)
@@ -73,6 +88,7 @@ def test_check_sees_the_staged_view_and_its_writes_are_dropped(place):
     assert (done.out, place.files()) == ("", BEFORE)
     assert done.err.startswith("2\nnothing was applied, since the check failed")
     txn_id = place.cli("reopen", place.kept()).out.strip()
+    assert "it is empty" in place.cli("commit", txn_id, "--check", "", status=2).err
     assert "still open" in place.cli("commit", txn_id, "--check", "grep 1 a", status=1).err
     place.cli("commit", txn_id, "--check", "grep 2 a && rm b && touch junk")
     assert place.files() == AFTER
@@ -122,6 +138,8 @@ def test_json_is_all_that_is_on_standard_output(place):
         ["--exit-code", "true"],
         ["--dry-run", "--review", "true"],
         ["--json", "--review", "true"],
+        ["--check", "", "touch", "a"],
+        ["--dry-run", "--check", " \n", "touch", "a"],
     ],
 )
 @everywhere(backends=["copy"], users=["user"])
@@ -249,8 +267,9 @@ def test_a_review_lets_no_unseen_cache_through(place):
 @everywhere(backends=["overlay"], users=USERS[:1])
 def test_a_workspace_on_an_overlay_falls_back_to_the_copy_and_says_so(place):
     place.fill({"inner": None})
-    inner = f"cd inner; '{sys.executable}' -m shadowfs -C . run -- sh -c 'echo x >> made' 2>&1"
+    inner = f"cd inner; '{sys.executable}' -m shadowfs -C . run --check : -- ./plain 2>&1"
+    place.sh("echo 'echo x >> made' > inner/plain; chmod +x inner/plain")
     said = place.run(txn := place.ws.begin(), inner)
     assert said.startswith("note: no overlay, since")
-    assert "private copy at another path" in said
+    assert said.count("private copy at another path") == 1
     assert txn.read_text("inner/made") == "x\n"

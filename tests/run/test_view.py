@@ -95,6 +95,21 @@ def test_opening_for_writing_is_not_a_change(place):
     assert sorted(snapshot(place.root)) == ["a", "b"]
 
 
+@everywhere(users=USERS)
+def test_what_a_pipe_replaces_is_deleted(place):
+    place.fill({"file": "1", "dir/x": "2", "anew/x": "3"})
+    place.sh("ln -s file link; mkfifo pipe")
+    txn = place.ws.begin()
+    txn.write_text("staged", "4")
+    script = "rm -r file dir anew link staged; mkdir anew; mkfifo file dir anew/x link staged"
+    place.run(txn, f"{script}; test ! -p pipe || touch pipe")
+    receipt = txn.commit()
+    assert listed(receipt.changes) == dict.fromkeys(["anew/x", "dir/x", "file", "link"], "deleted")
+    assert place.sh("ls -F . anew | xargs") == ".: anew/ pipe| anew:\n"
+    place.ws.undo(receipt.id)
+    assert place.sh("cat link dir/x anew/x") == "123"
+
+
 @everywhere
 def test_ignored_files_are_staged_and_a_move_is_a_rename(place):
     place.fill({".gitignore": ".env\nbuild/\n", "a": "text\n"})
