@@ -18,12 +18,13 @@ from shadowfs.workspace import Workspace
 # A second write in the same tick of the file system's clock would leave a ctime as it is.
 _TICK_NS = 50_000_000
 
-_Listing = dict[str, tuple[int, int, int, int]]  # Mode, inode, size and ctime, parents first.
+_Listing = dict[str, tuple[int, ...]]  # Mode, inode, size, mtime and ctime, parents first.
 
 
 class _Copy(NamedTuple):
     root: str
     source: _Listing | None  # None if a change to the source could go unseen.
+    made: _Listing  # Code that learns the copy's path can write to it around the transaction.
 
 
 class Copies:
@@ -47,9 +48,10 @@ class Copies:
                     if workspace.status(txn.id).state == "open":
                         txn.rollback()
                     ended = workspace.status(txn.id).reason
-                    unchanged = ended == "explicit" and not workspace.history(limit=1)
+                    unused = ended == "explicit" and not workspace.history(limit=1)
+                    unchanged = unused and _list(copy.root) == copy.made
         finally:
-            idle.append(copy) if unchanged else _remove(copy)
+            idle.append(copy) if unchanged else _remove(copy.root)
 
     def _take(self, source: str, idle: list[_Copy]) -> _Copy:
         settled = time.time_ns() - _TICK_NS
@@ -57,22 +59,21 @@ class Copies:
         while idle:
             if (copy := idle.pop()).source == listing:
                 return copy
-            _remove(copy)
+            _remove(copy.root)
         # Under the tree's own name, since tools name what they make after their directory.
         root = os.path.join(self._new_directory(), os.path.basename(source))
         trusted = all(entry[-1] < settled for entry in listing.values())
-        copy = _Copy(root, listing if trusted else None)
         try:
             _fill(root, source, listing)
+            return _Copy(root, listing if trusted else None, _list(root))
         except BaseException:
-            _remove(copy)
+            _remove(root)
             raise
-        return copy
 
     def close(self) -> None:
         for idle in self._idle.values():
             while idle:
-                _remove(idle.pop())
+                _remove(idle.pop().root)
 
 
 def _locate(tree: str | os.PathLike[str]) -> str:
@@ -87,7 +88,8 @@ def _locate(tree: str | os.PathLike[str]) -> str:
 
 
 def _list(source: str) -> _Listing:
-    found, pending = {}, [""]
+    found: _Listing = {}
+    pending = [""]
     while pending:
         prefix = pending.pop()
         with os.scandir(f"{source}/{prefix}") as entries:
@@ -99,7 +101,8 @@ def _list(source: str) -> _Listing:
                     info = os.stat(entry.path)  # Its content may be what gets copied.
                 elif stat.S_ISDIR(mode):
                     pending.append(f"{prefix}{entry.name}/")
-                found[prefix + entry.name] = mode, info.st_ino, info.st_size, info.st_ctime_ns
+                times = info.st_mtime_ns, info.st_ctime_ns
+                found[prefix + entry.name] = mode, info.st_ino, info.st_size, *times
     return found
 
 
@@ -134,5 +137,5 @@ def _target(source: str, path: str) -> str | None:
     return None if os.path.isfile(real) else target
 
 
-def _remove(copy: _Copy) -> None:
-    osfs.remove_tree(os.path.dirname(copy.root))
+def _remove(root: str) -> None:
+    osfs.remove_tree(os.path.dirname(root))

@@ -30,6 +30,7 @@ def test_one_copy_serves_until_it_is_committed_to_or_the_tree_changes(copies, ma
     for _ in range(3):
         with copies.view(root) as view:
             view.write_text("a", view.read_text("a") + "!")
+            view.path("a").write_text("by path")
     with copies.view(root) as view:
         assert (view.read_text("a"), len(made)) == ("1", 1)
         view.delete("a")
@@ -41,6 +42,16 @@ def test_one_copy_serves_until_it_is_committed_to_or_the_tree_changes(copies, ma
         assert (view.read_text("a"), len(made)) == ("22", 3)
     copies.close()
     assert [path for path in made if path.exists()] == []
+
+
+@pytest.mark.parametrize("name", ["d/a", "d/new"])
+def test_a_write_around_the_transaction_does_not_reach_the_next_view(copies, made, root, name):
+    populate(root, {"d/a": "1"})
+    os.utime(root / "d/a", (0, 0))  # As old as a tree must be for its copy to be trusted.
+    with copies.view(root):
+        (made[0] / root.name / name).write_text("2")
+    with copies.view(root) as view:
+        assert (view.listdir("d"), view.read_text("d/a")) == (["a"], "1")
 
 
 def test_the_copy_of_a_tree_written_a_moment_ago_is_not_trusted(copies, made, root, monkeypatch):
