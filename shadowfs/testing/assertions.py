@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shadowfs.core import paths
-from shadowfs.core.errors import InvalidValue
+from shadowfs.core.errors import InvalidValue, PathError
 from shadowfs.core.paths import PathArg
 from shadowfs.text import patch
-
-if TYPE_CHECKING:
-    from shadowfs.transaction import Transaction
+from shadowfs.transaction import Transaction
 
 Files = Mapping[Any, str | bytes] | Iterable[PathArg]
 _SHOWN_LINES = 200
@@ -28,13 +26,15 @@ def assert_changes(
     that only comes or goes with its content is not named.
     """
     __tracebackhide__ = True
+    if not isinstance(txn, Transaction):
+        raise InvalidValue(f"give an open transaction or a view, not a {type(txn).__name__}")
     wanted: dict[str, str] = {}
     contents: dict[str, bytes] = {}
     for kind, files in (("created", created), ("modified", modified), ("deleted", deleted)):
-        if isinstance(files, str | bytes | os.PathLike):
+        if isinstance(files, str | bytes | os.PathLike) or not isinstance(files, Iterable):
             raise InvalidValue(f"{kind} takes a list of paths, such as [{files!r}]")
         for given in files:
-            if wanted.setdefault(path := os.path.normpath(paths.text_of(given)), kind) != kind:
+            if wanted.setdefault(path := _relative(txn, given), kind) != kind:
                 raise InvalidValue(f"{path} cannot be both {wanted[path]} and {kind}")
             if isinstance(files, Mapping) and kind != "deleted":
                 contents[path] = _encoded(path, files[given])
@@ -42,15 +42,38 @@ def assert_changes(
     problems = []
     for path in sorted(found.keys() | wanted.keys()):
         is_, should = found.get(path, "unchanged"), wanted.get(path, "unchanged")
-        if is_ != should:
+        if path not in found and any(paths.within(each, path) for each in found):
+            problems.append(f"{path}: it is a directory, so name the files in it instead")
+        elif is_ != should:
             problems.append(f"{path}: expected {should}, but it is {is_}")
-        elif path in contents and (data := txn.read_bytes(path)) != contents[path]:
-            old, new = (patch.Side(path, 0o100644, side) for side in (contents[path], data))
-            lines = _readable(patch.render([patch.FileChange(old, new)]))
-            problems += [f"{path}: the content differs (- expected, + found)", *lines[2:]]
+        elif path in contents:
+            problems += _difference(txn, path, contents[path])
     if problems:
         staged = _readable(txn.diff()) or ["nothing"]
         raise AssertionError("\n".join([*problems, "", "The transaction stages:", *staged]))
+
+
+def _relative(txn: Transaction, given: PathArg) -> str:
+    """Symlinks are not followed, since the transaction may have changed them."""
+    path = paths.text_of(given)
+    if not os.path.isabs(path):
+        return os.path.normpath(path)
+    rest = paths.below(txn._session.store.layout.root, path)
+    if rest is None or paths.is_internal(path := os.path.normpath(rest.lstrip("/"))):
+        raise InvalidValue(f"name {given} by its path relative to the transaction's root")
+    return path
+
+
+def _difference(txn: Transaction, path: str, expected: bytes) -> list[str]:
+    try:
+        data = txn.read_bytes(path)
+    except (OSError, PathError) as error:  # A directory, or a symlink that leads to no file.
+        return [f"{path}: expected content, but it cannot be read ({error})"]
+    if data == expected:
+        return []
+    old, new = (patch.Side(path, 0o100644, side) for side in (expected, data))
+    lines = _readable(patch.render([patch.FileChange(old, new)]))
+    return [f"{path}: the content differs (- expected, + found)", *lines[2:]]
 
 
 def _encoded(path: str, content: object) -> bytes:

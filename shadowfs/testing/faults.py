@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from shadowfs.core import lifecycle, osfs
+from shadowfs.core import lifecycle, osfs, values
 from shadowfs.core.errors import InvalidValue
 
 Call = Callable[..., Any]
@@ -64,8 +64,12 @@ class Faults:
         self, at: int, action: Callable[[], object], *, call: str | None = None
     ) -> Iterator[None]:
         """Run `action` just before a call. If it raises, the call is not made."""
-        if call is not None and call not in osfs.MUTATING:
-            raise InvalidValue(f"call must be one of {', '.join(osfs.MUTATING)}, not {call!r}")
+        # A fault that can never fire would let its test pass in silence.
+        values.count(at, "at")
+        if call is not None:
+            values.choice(call, "call", osfs.MUTATING)
+        if not callable(action):
+            raise InvalidValue(f"action must be a function, not {action!r}")
         seen = -1
 
         def around(name: str, real: Call, arguments: tuple[Any, ...]) -> Any:
@@ -81,6 +85,8 @@ class Faults:
     @contextmanager
     def fail(self, at: int, code: int = errno.ENOSPC, *, call: str | None = None) -> Iterator[None]:
         """Make one call fail with an error number."""
+        if not isinstance(code, int) or code not in errno.errorcode:
+            raise InvalidValue(f"code must be an error number such as errno.EIO, not {code!r}")
 
         def refuse() -> None:
             raise OSError(code, os.strerror(code))

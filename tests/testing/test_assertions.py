@@ -25,7 +25,8 @@ def test_the_exported_names():
     assert dir(shadowfs.testing) == ["Crash", "Faults", "assert_changes"]
 
 
-def test_the_right_changes_pass_by_name_and_by_content(txn):
+def test_the_right_changes_pass_by_name_and_by_content(txn, root):
+    assert_changes(txn, **{**RIGHT, "deleted": [root / "b", str(root / "c")]})
     assert_changes(txn, **RIGHT)
     assert_changes(txn, **{**RIGHT, "created": {Path("d/new"): b"\0\xff", "./moved": "2\n"}})
 
@@ -36,6 +37,7 @@ def test_the_right_changes_pass_by_name_and_by_content(txn):
         ({"deleted": ["b"]}, "c: expected unchanged, but it is deleted"),
         ({"modified": ["a", "z"]}, "z: expected modified, but it is unchanged"),
         ({"modified": ["a", "c"], "deleted": ["b"]}, "c: expected modified, but it is deleted"),
+        ({"created": ["d", "moved"]}, "d: it is a directory, so name the files in it"),
         ({"modified": {"a": "1\n"}}, "@@ -1 +1 @@\n-1\n+1\\r\n\nThe transaction stages:"),
     ],
 )
@@ -51,6 +53,8 @@ def test_a_failure_names_the_difference_and_shows_what_is_staged(txn, wrong, wor
     ("bad", "words"),
     [
         ({"created": "a"}, "takes a list"),
+        ({"created": None}, "takes a list"),
+        ({"created": ["/elsewhere"]}, "relative to the transaction's root"),
         ({"created": ["a"], "deleted": ["a"]}, "cannot be both"),
         ({"created": {"a": 1}}, "text or bytes"),
     ],
@@ -58,3 +62,15 @@ def test_a_failure_names_the_difference_and_shows_what_is_staged(txn, wrong, wor
 def test_an_expectation_that_makes_no_sense_is_refused(txn, bad, words):
     with pytest.raises(shadowfs.ShadowError, match=words):
         assert_changes(txn, **bad)
+
+
+def test_content_is_expected_of_what_has_none(ws):
+    (txn := ws.begin()).mkdir("d")
+    txn.symlink("link", "nowhere")
+    with pytest.raises(AssertionError, match=r"d: expected content.*\nlink: expected content"):
+        assert_changes(txn, created={"d": "", "link": ""})
+
+
+def test_a_receipt_is_not_taken_for_a_transaction(txn):
+    with pytest.raises(shadowfs.ShadowError, match="open transaction or a view, not a Receipt"):
+        assert_changes(txn.commit(), **RIGHT)
