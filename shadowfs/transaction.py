@@ -96,8 +96,14 @@ class Transaction:
             return
         try:
             self.commit()
-        except FrontierTimeout:
-            self._abandon("timeout", keep=True)  # Nobody is left to try the commit again.
+        except BaseException as failure:
+            shadow = self._session.shadow
+            if isinstance(failure, FrontierTimeout):
+                self._abandon("timeout", keep=True)  # Nobody is left to try the commit again.
+            elif not isinstance(failure, Exception) and shadow.info.get("gated"):
+                if shadow.outcome is None:  # Its wait was interrupted or cancelled.
+                    self._abandon("error", keep=True)
+            self._tell_what_is_owed(failure)
             raise
 
     def _leave_after(self, error: BaseException) -> None:
@@ -105,8 +111,11 @@ class Transaction:
             self._abandon("conflict", self._session.keep_conflicted, error.conflicts)
         else:
             self._abandon("error", keep=False)
+        self._tell_what_is_owed(error)
+
+    def _tell_what_is_owed(self, error: BaseException) -> None:
         for each in self._unsettled:
-            error.add_note(f"{each.tool} is not compensated yet: see ws.effects(), id {each.id}.")
+            error.add_note(f"{each.tool} is not settled yet: see ws.effects(), id {each.id}.")
 
     def _abandon(self, reason: str, keep: bool, conflicts: list[Conflict] | None = None) -> None:
         with suppress(TransactionClosed):
@@ -135,11 +144,15 @@ class Transaction:
 
     def _end(self, work: Callable[[], T]) -> T:
         shadow = self._session.shadow
+        self._keeper.attended.add(shadow)
         try:
             return work()
         finally:
-            if shadow.info.get("gated"):
-                self._unsettled = self._effects().after(shadow)
+            try:
+                if shadow.info.get("gated"):
+                    self._unsettled = self._effects().after(shadow)
+            finally:
+                self._keeper.attended.discard(shadow)
             self._keeper.ended(shadow)
 
     def _refuse_branch(self) -> None:

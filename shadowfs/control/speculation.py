@@ -89,7 +89,7 @@ class _Race:
             txn._is_branch, txn._session.keep_conflicted = False, not conflicts
             try:
                 with txn:
-                    pass
+                    txn._session.look(lambda: None)  # A block passes over a rollback in silence.
             except ConflictError as error:
                 conflicts.append(error)
                 continue

@@ -12,19 +12,19 @@ from shadowfs.core.layout import Layout
 
 
 def take(layout: Layout, skip: int = 0) -> int:
-    fd = osfs.create(_path(layout), 0o600, os.O_WRONLY | os.O_APPEND)
+    fd = osfs.create(path(layout), 0o600, os.O_WRONLY | os.O_APPEND)
     try:
         osfs.write_all(fd, bytes(skip + 1))
-        return os.lseek(fd, 0, os.SEEK_CUR)
+        return os.lseek(fd, 0, os.SEEK_CUR) or os.fstat(fd).st_size  # pyfakefs's gives None.
     finally:
         os.close(fd)
 
 
 def raise_to(layout: Layout, epoch: int) -> None:
-    """The count is never flushed, so after a power cut it may be behind an epoch in use."""
+    """The count is seldom flushed, so after a power cut it may be behind an epoch in use."""
     if (behind := epoch - take(layout)) > 0:
         take(layout, behind)
 
 
-def _path(layout: Layout) -> str:
+def path(layout: Layout) -> str:
     return f"{layout.state}/epochs"

@@ -45,6 +45,7 @@ class Keeper:
         self._subscribers: dict[object, tuple[Callable[[Event], object], int]] = {}
         self._aftermath: dict[Shadow, Callable[[Shadow], object]] = {}
         self._settling: set[Shadow] = set()
+        self.attended: set[Shadow] = set()  # A caller is ending these, and settles their calls.
         self._cursor = 0
         self._mutex = threading.Lock()
         self._delivery = threading.Lock()
@@ -176,8 +177,8 @@ class Keeper:
         if not os.path.isdir(store.layout.state):
             return  # Only a call that the user makes may bring .shadowfs back.
         for shadow, work in self._closed():
-            if shadow not in self._settling:  # In a thread, since a tool may take its time.
-                self._settling.add(shadow)
+            if shadow not in self._settling and shadow not in self.attended:
+                self._settling.add(shadow)  # In a thread, since a tool may take its time.
                 threading.Thread(target=work, args=[shadow], name="shadowfs", daemon=True).start()
         if reaping:
             self._quietly(lambda: lifecycle.reap(store, wait=0))

@@ -55,10 +55,11 @@ def begin(
         store.layout.ensure()
         osfs.mkdir(shadow.folder)
     try:
-        if queued or not options.detached:
-            _owned[shadow.folder] = fd = os.open(shadow.folder, os.O_RDONLY)
-            lock.acquire(fd, lock.WAIT)
+        _owned[shadow.folder] = fd = os.open(shadow.folder, os.O_RDONLY)
+        lock.acquire(fd, lock.WAIT)
         shadow.start(info)
+        if options.detached and not queued:
+            disown(shadow)
     except BaseException:
         disown(shadow)
         with suppress(OSError):
@@ -82,6 +83,10 @@ def _starting_point(store: Store, options: Options) -> Record:
 
 def admit(store: Store, shadow: Shadow) -> None:
     if shadow.info.get("queued"):
+        # The one ahead may be closed but still tidying, and must be outside the conflict window.
+        last = store.tail().txn_id
+        if last and os.path.exists(f"{store.layout.folder('history', last)}/{LOG}"):
+            store.locked(lambda: None)
         shadow.note(queued=False, **_starting_point(store, shadow.options))
         if shadow.options.detached:
             disown(shadow)
@@ -308,8 +313,14 @@ def _reap_nameless(store: Store, txn_id: str) -> None:
             store.locked(lambda: _keep_stray(store, txn_id))
         elif names - {LOG}:
             set_aside(store, txn_id)
-        elif time.time() - os.stat(folder).st_mtime > 60 and not lock.is_locked(folder):
-            discard(store, folder)
+        elif names or time.time() - os.stat(folder).st_mtime > 60:
+            # begin() locks the directory before it makes the log, and until that is written.
+            if folder in _owned or lock.is_locked(folder):
+                return
+            if names and os.path.getsize(f"{folder}/{LOG}"):
+                set_aside(store, txn_id)
+            else:
+                discard(store, folder)
 
 
 def _keep_stray(store: Store, txn_id: str) -> None:

@@ -19,6 +19,7 @@ class Caller(NamedTuple):
 
 # Set in a thread that waits on behalf of a task.
 awaited_by: ContextVar[Caller | None] = ContextVar("awaited_by", default=None)
+given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
 entered: dict[str, Caller] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=entered.clear)
@@ -38,6 +39,12 @@ def running_loop() -> AbstractEventLoop | None:
 def caller() -> Caller:
     loop = running_loop()
     return Caller(threading.get_ident(), loop and sys.modules["asyncio"].current_task(loop))
+
+
+def stop_if_cancelled() -> None:
+    """End a wait that is made on behalf of a task that has been cancelled."""
+    if (flag := given_up.get()) is not None and flag.is_set():
+        raise sys.modules["asyncio"].CancelledError
 
 
 def encloses_caller(txn_id: str) -> bool:

@@ -42,9 +42,10 @@ async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object] | Non
     """A cancelled task goes on only when the work has ended, which `on_cancel` hastens."""
     import asyncio
 
-    token = blocks.awaited_by.set(blocks.caller())
-    running = [asyncio.wrap_future(spawn(work))]
-    blocks.awaited_by.reset(token)
+    context, given_up = contextvars.copy_context(), threading.Event()
+    context.run(blocks.awaited_by.set, blocks.caller())
+    context.run(blocks.given_up.set, given_up)
+    running = [asyncio.wrap_future(outcome := context.run(spawn, work))]
     cancelled = None
     while not all(each.done() for each in running):
         try:
@@ -52,12 +53,14 @@ async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object] | Non
         except asyncio.CancelledError as error:
             if cancelled is None and on_cancel is not None:
                 running.append(asyncio.wrap_future(spawn(on_cancel)))  # type: ignore[arg-type]
+            given_up.set()
             cancelled = error
+    errors = [each.exception() for each in running]
     if cancelled is not None:
-        for each in running:
-            each.exception()  # The cancellation outranks it.
+        for note in (note for each in errors for note in getattr(each, "__notes__", ())):
+            cancelled.add_note(note)  # The cancellation outranks an error, but not what is owed.
         raise cancelled
-    return running[0].result()
+    return outcome.result()  # asyncio's own copy of a TimeoutError has lost its notes.
 
 
 class Bridge:
@@ -86,6 +89,7 @@ class Bridge:
 
         context = contextvars.copy_context()
         context.run(blocks.awaited_by.set, None)
+        context.run(blocks.given_up.set, None)
         loop.call_soon_threadsafe(start, context=context)
         while not wait([outcome], 0.2).done:
             if not loop.is_running() and not outcome.done():

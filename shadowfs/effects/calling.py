@@ -13,7 +13,7 @@ from shadowfs.core import lock, status, values
 from shadowfs.core.errors import InvalidValue, LimitError
 from shadowfs.core.records import Record
 from shadowfs.core.session import Session
-from shadowfs.effects import blocks, bridge, scopes
+from shadowfs.effects import blocks, bridge, ledger, scopes
 from shadowfs.effects.bridge import Bridge
 from shadowfs.effects.claims import LOCAL
 from shadowfs.effects.frontier import Blocked
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def busy() -> Blocked:
     """Somebody else has the transaction's ledger."""
-    return Blocked(None, lambda seconds: time.sleep(min(seconds, 0.002)))
+    return Blocked(None, lambda _: time.sleep(0.002))
 
 
 class Call:
@@ -131,11 +131,9 @@ class Call:
         try:
             with ExitStack() as stack:
                 book, call = effects.claims.until_clear(
-                    session, lambda: self._enter(stack), self._shadow.options.wait or 1
+                    session, lambda: self._enter(stack), self._shadow.options.wait
                 )
-                if status.scopes(self._shadow.info, LOCAL):
-                    effects.claims.local.flush()
-                book.write(call)
+                self._make_durable(book, call)
                 return self._run_recorded(book, call, way)
         finally:
             # It may have ended meanwhile, and nobody compensates while a call is running.
@@ -149,8 +147,22 @@ class Call:
             book = attempt.enter_context(self._effects.settler.open(self._shadow.id, create=True))
             if not lock.try_lock(book.fd, shared=True):
                 raise busy()
+            # Under the transaction's lock, or a rollback could find nothing and free its scopes.
+            book.write(call, flush=False)
             stack.push(attempt.pop_all())
         return book, call
+
+    def _make_durable(self, book: Ledger, call: Record) -> None:
+        named = self._effects.named_ledgers
+        try:
+            if status.scopes(self._shadow.info, LOCAL):
+                self._effects.claims.local.flush()
+            book.flush(name=self._shadow not in named)
+            named.add(self._shadow)
+        except BaseException:
+            with suppress(OSError):
+                book.write(call, state=DONE, flush=False)  # It never ran.
+            raise
 
     def _run_recorded(self, book: Ledger, call: Record, way: Bridge) -> Any:
         errors: list[Exception] = []
@@ -165,7 +177,11 @@ class Call:
                     f"{self._tool.name} was compensated, since its result cannot be stored: {error}"
                 ) from None
             book.write(call, state=PENDING, result=stored)
+            self._session.stage(lambda: self._shadow.set("calls", self._key, call))
         except BaseException as error:
+            if returned and ledger.is_closed(self._session.store.layout, self._shadow.id):
+                if call["state"] == PENDING:
+                    raise  # It is compensated in its turn, with the others.
             harmless = all(isinstance(each, self._tool.harmless) for each in [*errors, error])
             # At once, so that it cannot take back a later call that the caller makes in its place.
             with suppress(OSError):  # It stays recorded, and is compensated at the end.
@@ -176,5 +192,4 @@ class Call:
             if call["state"] != DONE:
                 error.add_note(f"Its compensation is unsettled: see ws.effects(), id {self._key}.")
             raise
-        self._session.stage(lambda: self._shadow.set("calls", self._key, call))
         return result

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 LOCAL, SHARED = "local", "shared"
 _DAY = 86400.0
+_GLANCE = 1.0  # Even with wait=0, somebody who only lists the calls must not fail a commit.
 
 
 class Claims:
@@ -113,6 +114,7 @@ class Claims:
         """Call `attempt` under the transaction's lock until it gets through. Waits hold no lock."""
         store, shadow = session.store, session.shadow
         until = time.monotonic() + wait
+        patient = until + max(0.0, _GLANCE - wait)
 
         def tell(holder: Holder | None) -> None:
             waiting = holder and holder.txn_id
@@ -126,8 +128,12 @@ class Claims:
             except Blocked as blocked:
                 holder = blocked.holder
                 hopeless = holder is not None and blocks.encloses_caller(holder.txn_id)
-                tell(None if (over := hopeless or time.monotonic() >= until) else holder)
-                if over:
+                over = hopeless or time.monotonic() >= (until if holder else patient)
+                tell(None if over else holder)
+                if over and holder is None:
+                    text = f"a call of transaction {shadow.id} is still running after {wait:g} s"
+                    raise FrontierTimeout(f"{text}; let it return first", "", shadow.id) from None
+                if over and holder is not None:
                     raise self._timeout(holder, wait, hopeless) from None
                 raise
             tell(None)
@@ -139,10 +145,9 @@ class Claims:
             except Blocked as blocked:
                 pause = blocked.pause
             pause(max(0.0, until - time.monotonic()))
+            blocks.stop_if_cancelled()
 
-    def _timeout(self, holder: Holder | None, wait: float, hopeless: bool) -> ShadowError:
-        if holder is None:
-            return ShadowError(f"a call of this transaction is still running after {wait:g} s")
+    def _timeout(self, holder: Holder, wait: float, hopeless: bool) -> FrontierTimeout:
         if hopeless:
             text = (
                 f"{holder.scope} is held by {holder}, which cannot end while this code waits "

@@ -8,11 +8,20 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from shadowfs.core import lifecycle, lock, osfs, status, values
 from shadowfs.core.commit import Receipt
-from shadowfs.core.errors import CommitError, ShadowError, TransactionClosed, UnknownTransaction
+from shadowfs.core.errors import (
+    CommitError,
+    InvalidValue,
+    RecoveryError,
+    ShadowError,
+    TransactionClosed,
+    UnknownTransaction,
+)
 from shadowfs.core.keeper import Keeper, report
 from shadowfs.core.session import Session
 from shadowfs.core.shadow import Shadow
@@ -36,6 +45,7 @@ class Effects:
         self._store = store
         self._keeper = keeper
         self.tools = Toolbox()
+        self.named_ledgers: WeakSet[Shadow] = WeakSet()  # Their ledger's name is durable.
         self.claims = Claims(store, address)
         self.settler = Settler(store, self.tools, self.claims)
 
@@ -65,26 +75,29 @@ class Effects:
                 lifecycle.admit(self._store, shadow)
 
         def wait() -> None:
-            try:
-                # The local ones first, so that nobody waits at home while holding up other hosts.
-                left = shadow.options.wait
-                if local and local != wanted:
-                    claims.until_clear(session, lambda: attempt(local), left)
-                    left = max(0.0, until - time.monotonic())
-                claims.until_clear(session, lambda: attempt(wanted), left)
-            except BaseException:
-                with suppress(ShadowError, OSError):
-                    session.rollback("error", keep=False)
-                self.after(shadow)
-                raise
+            # The local ones first, so that nobody waits at home while holding up other hosts.
+            left = shadow.options.wait
+            if local and local != wanted:
+                claims.until_clear(session, lambda: attempt(local), left)
+                left = max(0.0, until - time.monotonic())
+            claims.until_clear(session, lambda: attempt(wanted), left)
 
-        if blocks.running_loop() is None:
-            wait()
-            return
-        with suppress(Blocked):
-            lifecycle.while_open(self._store, shadow, lambda: attempt(local))
-        if shadow.info.get("queued"):
-            session.pending = wait
+        def take_a_place() -> None:
+            with suppress(Blocked):
+                lifecycle.while_open(self._store, shadow, lambda: attempt(local))
+            if shadow.info.get("queued"):
+                session.pending = partial(self._or_roll_back, session, wait)
+
+        self._or_roll_back(session, wait if blocks.running_loop() is None else take_a_place)
+
+    def _or_roll_back(self, session: Session, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except BaseException:
+            with suppress(ShadowError, OSError):
+                session.rollback("error", keep=False)
+            self.after(session.shadow)
+            raise
 
     # The end
 
@@ -135,10 +148,10 @@ class Effects:
             if shadow.outcome is None and self._store.consistent(lambda: self._was_wiped(shadow)):
                 self._record_again(shadow)
             left = self.settler.settle(shadow.id, Bridge(shadow.loop))
-        except (OSError, ShadowError):
+        except (OSError, ShadowError) as error:
             # The outcome stands, and must not be hidden by this. The calls stay recorded.
             report(f"the calls of transaction {shadow.id} could not be settled")
-            left = []
+            left = _as_last_known(shadow, error)
             with suppress(OSError, ShadowError):
                 left = self.settler.listing(shadow.id)
         if ledger.is_settled(layout, shadow.id) and not shadow.released:
@@ -148,11 +161,11 @@ class Effects:
         self._keeper.forget(shadow)
         return left
 
-    def wait_for_calls(self, shadow: Shadow) -> None:
+    def wait_for_calls(self, shadow: Shadow) -> list[Effect]:
         """Let the calls of a closed transaction return, however long they take, and settle them."""
         with suppress(FileNotFoundError), self.settler.open(shadow.id) as book:
             lock.acquire(book.fd, math.inf)
-        self.after(shadow)
+        return self.after(shadow)
 
     def _was_wiped(self, shadow: Shadow) -> bool:
         try:
@@ -200,16 +213,34 @@ class Effects:
 
     def resume(self) -> list[Effect]:
         lifecycle.reap(self._store)
-        return [
-            each
-            for txn_id in self.settler.transactions()
-            for each in self.settler.settle(txn_id, Bridge(), again=True)
-        ]
+        left: list[Effect] = []
+        failure = None
+        for txn_id in self.settler.transactions():
+            try:
+                left += self.settler.settle(txn_id, Bridge(), again=True)
+            except RecoveryError as error:  # One damaged ledger must not hold up the others.
+                failure = failure or error
+        if failure is not None:
+            raise failure
+        return left
 
     def resolve(self, given: object, outcome: object) -> None:
         chosen = values.choice(outcome, "the outcome", ("done", "drop", "retry"))
         prefix = values.name(given, "a call's id")
         found = [each.id for each in self.listing() if prefix and each.id.startswith(prefix)]
-        if len(found) != 1:
+        if len(found) > 1:
+            raise InvalidValue(f"{prefix} starts several ids ({', '.join(found[:5])}); give more")
+        if not found:
             raise settling.unknown(prefix)
         self.settler.resolve(found[0], chosen, Bridge())
+
+
+def _as_last_known(shadow: Shadow, error: Exception) -> list[Effect]:
+    """When the ledger cannot be read, nothing that the ending owes may pass for settled."""
+    owed = DELIVER if shadow.outcome and shadow.outcome["t"] == "commit" else COMPENSATE
+    about = shadow.id, shadow.options.agent
+    return [
+        Effect(key, call["tool"], ledger.IN_DOUBT, owed, *about, call["arguments"], str(error))
+        for key, call in shadow.calls.items()
+        if call["action"] == owed
+    ]

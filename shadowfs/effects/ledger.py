@@ -88,13 +88,18 @@ class Ledger:
 
     def take(self, wait: float) -> bool:
         """Lock it alone. A call in progress is not waited for: it settles when it returns."""
-        for _ in range(2):  # Of two who probe at once, the last to let go gets it.
-            if lock.try_lock(self.fd):
-                return True
+
+        def probe(_: bool) -> bool | None:
             if not lock.try_lock(self.fd, shared=True):
-                return lock.acquire(self.fd, wait)
+                return None
             lock.unlock(self.fd)
-        return lock.try_lock(self.fd)
+            return lock.try_lock(self.fd)
+
+        if lock.try_lock(self.fd):
+            return True
+        # One at a time, or each would take the other's probe for a call in progress.
+        found = self._appending.run(probe, lock.WAIT)
+        return lock.acquire(self.fd, wait) if found is None else found
 
     def _data(self) -> bytes:
         return records.read_at(self.fd, 0, os.fstat(self.fd).st_size)
@@ -114,12 +119,15 @@ class Ledger:
                     osfs.truncate(self.fd, size := good)
             self._trimmed = True
             records.append(self.fd, size, line)
-            if not size and self._durable:
-                osfs.flush([os.path.dirname(self._path)])
 
         self._appending.run(append, lock.WAIT)
-        if flush and self._durable:
+        if flush:
+            self.flush()
+
+    def flush(self, *, name: bool = False) -> None:
+        if self._durable:
             osfs.fsync(self.fd)
+            osfs.flush([os.path.dirname(self._path)] if name else [])
 
     def remove(self) -> None:
         osfs.unlink(self._path)

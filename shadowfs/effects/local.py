@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 from shadowfs.core import epochs, lock, osfs, records
@@ -12,11 +13,13 @@ from shadowfs.core.errors import LockTimeout
 from shadowfs.core.records import Record
 from shadowfs.core.shadow import peek
 from shadowfs.core.store import Store
+from shadowfs.effects import ledger
 from shadowfs.effects.frontier import Blocked, Holder, Overtaken
 from shadowfs.effects.scopes import FILES, overlap
 
 T = TypeVar("T")
 _COMPACT_BYTES = 64 << 10
+_RECENT_EPOCHS = 100  # One that has just taken its epoch cannot be seen to be open yet.
 _LIVENESS_SECONDS = 0.1  # A death writes nothing to the log, so it has to be looked for.
 
 
@@ -26,6 +29,7 @@ class LocalFrontier:
         self._is_settled = is_settled
         self._path = f"{store.layout.state}/frontier"
         self._guard, self._pid = lock.guard_for(self._path), os.getpid()
+        self._named: bytes | None = None  # The head of the log whose name is known to be durable.
         self._forget(b"")
 
     def _forget(self, head: bytes) -> None:
@@ -103,15 +107,23 @@ class LocalFrontier:
         self._locked(remove)
 
     def flush(self) -> None:
-        """Before a call is recorded durably, since its claim must outlast a power cut as well."""
+        """Before a call is recorded durably, since its claim must outlast a power cut as well.
+
+        So must the count of epochs, or a newcomer would be numbered ahead of that claim.
+        """
         if self._store.durable:
-            osfs.flush([self._path])
+            with suppress(FileNotFoundError):  # .shadowfs was removed, and the claim with it.
+                layout, head = self._store.layout, self._head
+                names = [] if self._named == head else [layout.state]
+                osfs.flush([self._path, epochs.path(layout), *names])
+                self._named = head
 
     def _compact(self) -> None:
         """A mark matters only to an earlier epoch that is still open."""
         layout = self._store.layout
         opened = (peek(layout.folder("open", txn_id)) for txn_id in layout.ids("open"))
         oldest = min((info.get("epoch", 0) for info in opened if info), default=self._highest)
+        oldest = min(oldest, self._highest - _RECENT_EPOCHS)
         dropped = [mark for mark in self._marks.values() if mark.epoch <= oldest]
         floor = max([self._floor, *dropped], key=lambda mark: mark.epoch)
         kept: list[Record] = [
@@ -122,6 +134,7 @@ class LocalFrontier:
         kept += [
             {"t": "claim", "who": who[:3], "scopes": [*scopes]}
             for who, scopes in self._claims.values()
+            if not ledger.is_settled(layout, who.txn_id)  # It died, and nobody has asked since.
         ]
         body = b"".join(map(records.encode, kept))
         osfs.write_atomically(self._path, _header(floor, len(body)) + body)
@@ -158,7 +171,6 @@ class LocalFrontier:
                 self._size += len(line)
         if not self._size:
             records.append(fd, 0, _header(Holder("", "", 0), 0))
-            osfs.flush([self._store.layout.state] if self._store.durable else [])
             os.lseek(fd, 0, os.SEEK_SET)
             self._catch_up(fd, os.fstat(fd).st_size)
 

@@ -126,8 +126,8 @@ class Settler:
 
     def _finish(self, book: Ledger, calls: list[Record], closed: bool) -> None:
         if closed and all(call["state"] == DONE for call in calls):
-            if calls and self._store.durable:
-                osfs.fsync(book.fd)
+            if calls:
+                book.flush()
             book.remove()
             lease = next((call["ticket"]["lease"] for call in calls if call.get("ticket")), None)
             self._claims.release(

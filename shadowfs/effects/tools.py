@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import json
 import random
@@ -113,6 +114,8 @@ class Tool:
             ) from None
 
     def start(self, key: str, arguments: Mapping[str, Any]) -> Any:
+        if self.effect != READ:  # What it does to them must not reach a retry or a compensation.
+            arguments = copy.deepcopy(arguments)
         return self.function(**arguments, **({KEY: key} if self.keyed else {}))
 
     def start_undo(self, key: str, arguments: Mapping[str, Any], result: Any) -> Any:
@@ -121,7 +124,7 @@ class Tool:
         offered = {
             name: value for name, value in self._defaults.items() if name in self._undo_names
         }
-        offered.update(arguments)
+        offered.update(copy.deepcopy(arguments))
         if self.keyed or KEY in self._undo_names:
             offered[KEY] = key
         offered.pop(self._undo_first or "", None)

@@ -1,0 +1,98 @@
+"""Bad input is refused before anything runs."""
+
+import functools
+
+import pytest
+
+import shadowfs
+
+
+def tool(flight): ...
+def generator(flight):
+    yield
+
+
+@pytest.mark.parametrize(
+    ("function", "settings", "words"),
+    [
+        (tool, {"effect": "write"}, "effect must be one of"),
+        (tool, {"effect": "compensated"}, "neither goes alone"),
+        (tool, {"compensate": lambda result: None}, "neither goes alone"),
+        (tool, {"effect": "compensated", "compensate": "undo"}, "must be a function"),
+        (tool, {"effect": "compensated", "compensate": lambda: None}, "first argument"),
+        (tool, {"effect": "compensated", "compensate": lambda r, seat: None}, "needs seat"),
+        (tool, {"scopes": ["seat:{seat}"]}, "names no parameter of tool; it has flight"),
+        (tool, {"scopes": ["seat:{}"]}, "names no parameter"),
+        (tool, {"scopes": ["seat:{flight"]}, "is bad"),
+        (tool, {"scopes": "flight"}, "must be a list"),
+        (tool, {"scopes": [""]}, "is empty"),
+        (tool, {"retries": -1}, "retries must be"),
+        (tool, {"backoff": float("nan")}, "backoff must be"),
+        (tool, {"harmless": "OSError"}, "exception classes"),
+        (tool, {"name": "book"}, "another tool is named book"),
+        (generator, {}, "is a generator"),
+        (lambda: None, {}, "needs name="),
+        (functools.partial(tool), {}, "needs name="),
+        (lambda *flights: None, {"name": "many"}, "by name"),
+    ],
+)
+def test_a_bad_tool_is_not_registered(ws, function, settings, words):
+    with pytest.raises(ValueError, match=words) as caught:
+        ws.tool(**{"effect": "read", **settings})(function)
+    assert isinstance(caught.value, shadowfs.ShadowError)
+    with ws.begin() as txn, pytest.raises(ValueError, match="not a tool of this Workspace"):
+        txn.call(function, flight="LH1")
+
+
+@pytest.mark.parametrize("effect", ["read", "compensated", "buffered"])
+def test_bad_arguments_run_stage_and_claim_nothing(ws, effect):
+    ran = []
+    undo = (lambda result: ran.append("undo")) if effect == "compensated" else None
+
+    @ws.tool(effect=effect, compensate=undo, scopes=["fs:{trip[to]}"])
+    def go(trip, idempotency_key):
+        ran.append(trip)
+
+    (loop := []).append(loop)
+    txn = ws.begin()
+    for positional, named, words in [
+        ((), {}, "needs the argument trip"),
+        (({}, "key", 3), {}, "too many"),
+        (({},), {"trip": {}}, "twice"),
+        (({},), {"seat": 1}, "takes no argument seat"),
+        (({},), {"idempotency_key": "mine"}, "leave idempotency_key out"),
+        (({"to": b"x"},), {}, "not JSON"),
+        (({"to": float("inf")},), {}, "not JSON"),
+        (({1: "x"},), {}, "not JSON"),
+        (({"to": loop},), {}, "contains itself"),
+        (({},), {}, "does not fit its arguments"),
+        (({"to": "../out"},), {}, "outside"),
+        (({"to": "x" * 5000},), {}, "over 4096"),
+    ]:
+        with pytest.raises(shadowfs.ShadowError, match=words):
+            txn.call(go, *positional, **named)
+    assert (txn.changes(), ws.status(txn.id).scopes) == ([], ())
+    txn.commit()
+    assert ran == []
+
+
+@pytest.mark.parametrize("given", ["nothing", tool, None, 3])
+def test_an_unregistered_tool_is_refused(ws, given):
+    with ws.begin() as txn, pytest.raises(ValueError, match=r"register it with @ws\.tool"):
+        txn.call(given)
+
+
+@pytest.mark.parametrize("scopes", ["fs:a", [""], [1], None, ["fs:../a"], ["fs:.shadowfs/lock"]])
+def test_bad_scopes_begin_nothing(ws, scopes):
+    with pytest.raises(shadowfs.ShadowError):
+        ws.begin(scopes=scopes)
+    assert ws.transactions() == []
+
+
+@pytest.mark.parametrize(
+    ("branches", "choose"), [([], "first"), (tool, "first"), ([1], "first"), ([tool], "best")]
+)
+def test_bad_speculation_begins_nothing(ws, branches, choose):
+    with pytest.raises(ValueError, match=r"speculate takes|choose must"):
+        ws.speculate(branches, choose=choose)
+    assert ws.transactions() == []
