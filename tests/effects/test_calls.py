@@ -136,9 +136,9 @@ def test_a_rollback_just_before_a_call_starts_does_not_free_its_scope(root, worl
                 ws.begin(scopes=["item:a"], wait=0)
             refused.append(caught.value.holder)
 
-        with Faults().before(0, lambda: background(meanwhile).result(20), call="fsync"):
-            with pytest.raises(shadowfs.TransactionClosed):
-                txn.call("book", "a")
+        faults = Faults().before(0, lambda: background(meanwhile).result(20), call="fsync")
+        with faults, pytest.raises(shadowfs.TransactionClosed):
+            txn.call("book", "a")
         assert (refused, world.booked, owed(ws)) == ([txn.id], [], [])
 
 
