@@ -246,6 +246,14 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
     def get(self, rpath: Any, lpath: Any, *arguments: Any, **options: Any) -> None:
         super().get(_anchored(rpath), lpath, *arguments, **options)
 
+    def get_file(self, rpath: PathArg, lpath: Any = None, *arguments: Any, **options: Any) -> None:
+        """fsspec's own way would empty a file that is asked for in the place where it is."""
+        if isinstance(lpath, str | os.PathLike) and os.path.isfile(lpath) and self.isfile(rpath):
+            with _engine.open_to_read(self._source(), self._strip_protocol(rpath)) as source:
+                if os.path.samestat(os.fstat(source.fileno()), os.stat(lpath)):
+                    return
+        super().get_file(rpath, lpath, *arguments, **options)
+
     pipe = _whole("pipe")
     pipe_file = _whole("pipe_file")
     put = _whole("put")

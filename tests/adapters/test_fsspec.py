@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import os
 import pickle
@@ -135,6 +136,17 @@ def test_removing_a_link_leaves_what_it_leads_to(fs, root):
         assert fs.cat("links/to/b") == b"2"
         fs.rm(pattern, recursive=True)
         assert (contents(root), os.path.lexists(root / "links/to")) == (FILES, False)
+
+
+@pytest.mark.parametrize("in_block", [False, True])
+def test_getting_a_file_onto_itself_keeps_its_bytes(fs, root, in_block):
+    fs.pipe("own/file", b"precious")
+    (root.parent / "link").symlink_to(root / "own/file")
+    with fs.transaction if in_block else contextlib.nullcontext():
+        fs.get("own/file", str(root / "own/file"))
+        fs.get_file("own/file", root.parent / "link")
+        fs.get("own", str(root), recursive=True)
+    assert (root / "own/file").read_bytes() == b"precious"
 
 
 def test_bad_calls_are_refused(fs, ws, root):
