@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from shadowfs.core.errors import InvalidValue
 
@@ -26,7 +26,9 @@ class Address:
     password: str = field(default="", repr=False)
 
     def __str__(self) -> str:
-        return ",".join(f"{host}:{port}" for host, port in self.endpoints)
+        return ",".join(
+            f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in self.endpoints
+        )
 
 
 def parse(given: object) -> Address:
@@ -42,11 +44,21 @@ def parse(given: object) -> Address:
         )
     rest, _, query = rest.partition("?")
     location, _, prefix = rest.partition("/")
+    if "://" in rest:
+        raise InvalidValue(f"the frontier has more than one scheme; it must be {_FORM}")
+    # A slip here would not fail. It would leave this host alone under a prefix of its own.
+    if stray := re.search(r"[\s,&#=;]", prefix):
+        raise InvalidValue(
+            f"the frontier's prefix has {stray[0]!r} in it. List all hosts before the one /PREFIX, "
+            f"and options after a ?; if it is meant, write it as {quote(stray[0])}"
+        )
     credentials, _, hosts = location.rpartition("@")
     user, _, password = credentials.partition(":")
     if password and not user:
         raise InvalidValue(f"the frontier has a password but no user; it must be {_FORM}")
-    options = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
+    options = dict(pairs := parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
+    if len(options) < len(pairs):
+        raise InvalidValue("the frontier has an option twice; give each once")
     if unknown := options.keys() - {*_FILES, "ttl"}:
         raise InvalidValue(f"the frontier has no option {min(unknown)}; use ca, cert, key or ttl")
     for name in _FILES:
@@ -88,7 +100,7 @@ def _check_pem(files: dict[str, str]) -> None:
 def _endpoint(text: str) -> tuple[str, int]:
     try:
         parts = urlsplit(f"//{text}")
-        if parts.hostname and parts.port != 0 and parts.netloc == text and " " not in text:
+        if parts.hostname and parts.port != 0 and re.fullmatch(r"[\w.:%\[\]-]*[\w.\]]", text):
             return parts.hostname, parts.port or 2379
     except ValueError:
         pass

@@ -86,7 +86,7 @@ class Cluster:
             self._pid = os.getpid()
             self._clients = [self._client(*endpoint) for endpoint in self._address.endpoints]
         until = time.monotonic() + (min(_PATIENCE, self._address.ttl) if patient else 0)
-        members, tried, untrusted = len(self._clients), 0, 0
+        members, tried, untrusted, leaderless = len(self._clients), 0, 0, False
         while True:
             client = self._clients[at := self._preferred]
             try:
@@ -99,8 +99,14 @@ class Cluster:
                     f"the certificate of etcd at {self._address} is not trusted ({why}); give its "
                     "authority with ?ca=FILE, and use a host name that the certificate has"
                 )
+            leaderless |= "no leader" in why
             # Twice at least, since the first try may only have found that a token has expired.
             if time.monotonic() >= until and tried >= max(2, min(members, 3)):
+                if leaderless:
+                    raise Unavailable(
+                        f"etcd at {self._address} has no leader. Most of its members are down, or "
+                        "cut off from those that this host reaches; try again when they are back."
+                    )
                 raise Unavailable(
                     f"no member of etcd at {self._address} answers ({why[:200].strip()}). Check "
                     "the address, its TLS settings and the network; work that claims no shared "

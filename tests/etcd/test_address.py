@@ -46,6 +46,14 @@ def test_an_address_is_read(given, expected):
         ("etcd://me:sesame@a,,b", "bad host or port"),
         ("etcd://me:sesame@a, b", "bad host or port"),
         ("etcd://me:sesame@[::1", "bad host or port"),
+        ("etcd://me:sesame@a:/p", "bad host or port"),
+        ("etcd://me:sesame@a;b/p", "bad host or port"),
+        ("etcd://me:sesame@a:1,etcd://b:1/p", "more than one scheme"),
+        ("etcd://http://a:1/p", "more than one scheme"),
+        ("etcd://me:sesame@a:1/p,b:1/p", "prefix has ','"),
+        ("etcd://me:sesame@a/p&ttl=3", "prefix has '&'"),
+        ("etcd://me:sesame@a/p\r", "write it as %0D"),
+        ("etcd://me:sesame@a?ttl=2&ttl=3", "twice"),
         ("etcd://:sesame@a", "no user"),
         ("etcd://me:open?sesame@a", "%3F"),
         ("etcd://me:12/sesame@a", "%2F"),
@@ -114,6 +122,14 @@ def test_a_cluster_out_of_reach_is_named_with_the_cause(host, caplog):
             assert f"127.0.0.1:{ports[-1]} answers ({cause}). Check the address" in str(error)
             assert "sesame" not in "".join(traceback.format_exception(error)) + caplog.text
             assert [each for each in ws.transactions() if each.state == "open"] == []
+
+
+def test_a_cluster_without_a_majority_is_not_blamed_on_the_address(host, impatient):
+    reply = b'{"code": 14, "message": "etcdserver: no leader"}'
+    with answering(503, reply) as leaderless, answering(502, b"down") as down:
+        ws = host(address_of([leaderless, down]))
+        with pytest.raises(ConnectionError, match=r"has no leader\. Most of its members are down"):
+            ws.begin(scopes=["crm:a"])
 
 
 def test_work_that_claims_no_shared_scope_never_contacts_etcd(host):
