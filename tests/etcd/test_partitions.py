@@ -115,6 +115,26 @@ def test_a_held_call_waits_for_a_person_if_somebody_has_gone_ahead(host, held_ba
     assert (host.sent, ws.effects()) == (["ahead", "behind it"], [])
 
 
+def test_a_host_overtaken_just_after_the_gate_commits_and_sends_nothing(
+    host, etcd_cluster, etcd_address, monkeypatch
+):
+    slow, fast = host(etcd_address), host(etcd_address)
+    gate = slow._engine()._pass_gate
+
+    def pass_and_stall(session):
+        gate(session)
+        end_leases(etcd_cluster, etcd_address)
+        fast.begin(scopes=["crm:other"]).rollback()  # Its turn counts, and on any of the scopes.
+
+    monkeypatch.setattr(slow._engine(), "_pass_gate", pass_and_stall)
+    with slow.begin(scopes=["crm:other"]) as txn:
+        txn.write_text("plan", "mine")
+        txn.call("send", "a", "late")
+    assert (contents(slow.root), host.sent) == ({"plan": "mine"}, [])
+    (held,) = slow.resume_effects()
+    assert held.state == "failed" and "gone ahead on crm:other" in held.error
+
+
 def test_a_service_can_refuse_a_late_call_by_its_epoch(host, etcd_cluster, etcd_address):
     slow, fast, accepted = host(etcd_address), host(etcd_address), []
 
