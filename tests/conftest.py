@@ -10,6 +10,17 @@ from tests.etcd_cluster import EtcdCluster, require_etcd
 
 
 @pytest.fixture
+def tmp_path(tmp_path, request):
+    """The harnesses that copy a tree thousands of times use the disk only in the long suite."""
+    wanted = request.node.get_closest_marker("in_memory") and not os.environ.get("SHADOWFS_TORTURE")
+    if wanted and os.access("/dev/shm", os.W_OK):
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as path:
+            yield Path(path)
+    else:
+        yield tmp_path
+
+
+@pytest.fixture
 def root(tmp_path):
     """An empty directory on the real file system."""
     (tmp_path / "project").mkdir()

@@ -14,6 +14,7 @@ from shadowfs.testing import Faults
 from tests.proof.scenarios import MIXED, SCENARIOS, TORTURE, assert_whole, clone, recovered
 from tests.support import contents, populate
 
+pytestmark = pytest.mark.in_memory
 every_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: each.name)
 CRASHED = 77
 

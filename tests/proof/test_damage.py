@@ -15,6 +15,7 @@ from shadowfs.testing import Faults
 from tests.proof.scenarios import MIXED, TORTURE, clone, recovered, state
 from tests.support import cli, contents
 
+pytestmark = pytest.mark.in_memory
 STRIDE = 1 if TORTURE else 41
 DAMAGE = {
     "cut": lambda data, at: data[:at],

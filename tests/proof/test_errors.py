@@ -13,6 +13,7 @@ from shadowfs.testing import Faults
 from tests.proof.scenarios import MIXED, SCENARIOS, TORTURE, clone, recovered, state
 from tests.support import contents, populate
 
+pytestmark = pytest.mark.in_memory
 CODES = [errno.ENOSPC, errno.EIO, errno.EACCES]
 CASES = [
     pytest.param(scenario, code, id=f"{scenario.name}-{errno.errorcode[code]}")

@@ -15,7 +15,10 @@ from shadowfs.testing import Faults
 from tests.proof.disk import Disk
 from tests.proof.scenarios import MIXED, SCENARIOS, TORTURE, assert_whole, recovered
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the model uses O_PATH and /proc")
+pytestmark = [
+    pytest.mark.in_memory,
+    pytest.mark.skipif(sys.platform != "linux", reason="the model uses O_PATH and /proc"),
+]
 
 
 def cut_everywhere(scenario, tmp_path, *, dropped=lambda path: False, fail=False, before=None):

@@ -8,6 +8,8 @@ import shadowfs
 from tests.proof.scenarios import REVISED, TORTURE, clone, state
 from tests.proof.test_crash import crash_everywhere, crashes, session
 
+pytestmark = pytest.mark.in_memory
+
 
 @pytest.mark.parametrize("scenario", REVISED, ids=lambda each: each.name)
 def test_a_crash_at_any_call_leaves_all_or_nothing(scenario, tmp_path):
