@@ -54,13 +54,22 @@ def _transactional(world: World, ws: Workspace, strategy: str, name: str, cause:
         with _workspace(world, ws.root, strategy) as own, own.begin() as txn:
             work(txn, strategies.die)
 
-    def outlast(txn: Transaction) -> None:
-        txn.extend(0.001)
-        while ws.status(txn.id).state == "open":
-            time.sleep(0.001)
+    def time_out(seconds: float) -> None:
+        def outlast() -> None:
+            reached.append(True)
+            while ws.status(txn.id).state == "open":
+                time.sleep(seconds / 4)
+
+        reached: list[bool] = []
+        with suppress(TransactionClosed), ws.begin(timeout=seconds) as txn:
+            work(txn, outlast)
+        if not reached:  # It ended before the work was done, which proves nothing.
+            time_out(2 * seconds)
 
     if cause == "SIGKILL":
         strategies.was_killed(killed)
+    elif cause == "timeout":
+        time_out(0.04)
     elif cause == "lost race":
         ws.speculate([work, lambda _: 1], choose=lambda score: score)
     else:
@@ -72,7 +81,6 @@ def _transactional(world: World, ws: Workspace, strategy: str, name: str, cause:
             interruptions: dict[str, Callable[[], object]] = {
                 "exception": abort,
                 "rollback": txn.rollback,
-                "timeout": lambda: outlast(txn),
                 "conflict": lambda: (ws.root / name / "work").write_text("somebody else's"),
                 COMMIT: lambda: None,
             }
@@ -118,7 +126,8 @@ def trial(world: World, strategy: str, count: int) -> Outcome:
 def check(found: Outcome) -> Check:
     return Check(
         f"None leaked in {found.aborted:,}",
-        f"{found.leaked.total()} leaked; {found.delivered_once} of {found.committed} commits' sent",
+        f"{found.leaked.total()} leaked; {found.delivered_once} of {found.committed} committed "
+        "mails sent once",
         not found.leaked and found.delivered_once == found.committed,
     )
 
