@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -116,6 +117,11 @@ class Caller:
 
     def _stage(self, txn: Transaction, op_type: Any, params: Any) -> Reply:
         self._require_writer()
+        if op_type == "fs_chmod" and not self.principal.admin and _lends_identity(params):
+            raise Forbidden(
+                "a setuid or setgid mode would lend out the server's identity; "
+                "only the admin token may set one"
+            )
         size = len(values.dump(params)) if op_type != "fs_write" else _length(params)
         account = self.principal.agent_id, txn._session.shadow, size
         self.gateway.admit(*account)
@@ -297,6 +303,11 @@ def _proposed(txn: Transaction) -> Reply:
 def _length(params: Any) -> int:
     content = params.get("content") if isinstance(params, Mapping) else None
     return len(content) if isinstance(content, str) else 0
+
+
+def _lends_identity(params: Any) -> bool:
+    mode = params.get("mode") if isinstance(params, Mapping) else None
+    return isinstance(mode, int) and bool(mode & (stat.S_ISUID | stat.S_ISGID))
 
 
 def _conditional(params: Any) -> bool:

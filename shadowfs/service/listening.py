@@ -110,7 +110,8 @@ def _configured(app: Any, certfile: str | None, keyfile: str | None) -> uvicorn.
 
 def _is_news(record: logging.LogRecord) -> bool:
     """A request that was cut off because the server is stopping is no fault."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not (cancelled or "timeout graceful shutdown exceeded" in str(record.msg))
 
 
 def _bound(host: str, port: int) -> socket.socket:

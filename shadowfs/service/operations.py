@@ -36,7 +36,8 @@ def content_of(params: Params) -> bytes:
         raise InvalidValue(f"encoding must be utf-8 or base64, not {encoding!r}")
     try:
         if encoding == "base64":
-            return base64.b64decode(params["content"], validate=True)
+            # Most encoders break it into lines.
+            return base64.b64decode("".join(params["content"].split()), validate=True)
         return str(params["content"]).encode()
     except ValueError as error:
         raise InvalidValue(f"the content is not valid {encoding}: {error}") from error

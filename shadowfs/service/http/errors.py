@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import errno
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from shadowfs.core.errors import (
     LockTimeout,
     RecoveryError,
     ShadowError,
+    TransactionClosed,
     UnknownTransaction,
 )
 from shadowfs.effects.frontier import Unavailable
@@ -58,6 +60,9 @@ def describe(error: Exception) -> Any:
         return "; ".join(map(_invalid, error.errors()[:10]))
     if isinstance(error, OSError) and error.strerror and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, (UnknownTransaction, TransactionClosed)):  # The client has no shell here.
+        text = str(error).replace("`shadowfs status`", "GET /txn")
+        return re.sub(r"`shadowfs reopen (\w+)`", r"POST /txn/\1/reopen", text)
     return str(error)
 
 

@@ -33,12 +33,17 @@ class Begin(Reopen):
     scopes: list[str] = Field(
         [], max_length=1000, description="It begins when no earlier transaction claims these."
     )
-    wait: float = Field(60, description="How many seconds it may wait for other transactions.")
+    wait: float = Field(
+        60,
+        validation_alias=AliasChoices("wait", "wait_seconds"),
+        description="How many seconds it may wait for other transactions.",
+    )
 
 
 class Stage(_Body):
     op_type: str = Field(json_schema_extra={"enum": [*OPERATIONS]})
     params: dict[str, Any] = Field(examples=[{"path": "notes.txt", "content": "Ship on Friday"}])
+    if_match: str | None = Field(None, description="The same as in `params`.")
 
 
 class Propose(_Body):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial, wraps
@@ -16,6 +17,7 @@ from shadowfs.service.caller import Caller
 from shadowfs.service.http import door, errors, replies
 from shadowfs.service.http.body import Body
 from shadowfs.service.http.threads import Threads
+from shadowfs.service.listening import stopping
 from shadowfs.service.viewer import Viewer
 
 T = TypeVar("T")
@@ -23,6 +25,12 @@ Endpoint = Callable[..., Any]
 Limit = Annotated[int | None, Query(ge=0, le=1 << 31, description="Give at most this many.")]
 Within = Annotated[str | None, Query(description="Work inside this transaction.")]
 
+_SAFEGUARDS = {
+    "txn": "txn_id",
+    "txnid": "txn_id",
+    "transactionid": "txn_id",
+    "ifmatch": "if_match",
+}
 _FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": replies.Failure, "description": "Refused; `detail` says why."},
     503: {"model": replies.Failure, "description": "The workspace is busy, full or damaged."},
@@ -58,6 +66,23 @@ class Call(Request):
         given = QueryParams(self.scope["query_string"]).multi_items()
         return QueryParams([(name, value) for name, value in given if value or name == "txn_id"])
 
+    def gather_safeguards(self) -> None:
+        """Ignoring a misplaced `txn_id` or `if_match` would write at once, or over newer work."""
+        fields = self.value if isinstance(self.value, dict) else {}
+        query = dict(self.query_params)
+        params = fields.get("params")
+        for name in (*fields, *query, *(params if isinstance(params, dict) else ())):
+            if name not in _SAFEGUARDS.values():
+                if meant := _SAFEGUARDS.get(name.lower().replace("_", "").replace("-", "")):
+                    raise HTTPException(400, f"there is no field {name}; spell it {meant}")
+        for name in ("txn_id", "if_match"):
+            given = [each[name] for each in (fields, query) if each.get(name) is not None]
+            if given and given[0] != given[-1]:
+                raise HTTPException(400, f"the body and the query differ on {name}; give it once")
+            if given:
+                fields[name] = query[name] = given[0]
+        self.query_params = QueryParams(query)
+
     async def body(self) -> bytes:
         return b"" if self.value is None else b"parsed"
 
@@ -77,19 +102,28 @@ class _Route(APIRoute):
                 if call.scope.get("crowded"):
                     detail = f"this agent has {door.MAX_REQUESTS} requests and streams under way"
                     raise HTTPException(429, f"{detail}, which is the limit; wait for some to end")
-                call.value = await body.read() if takes_body else None
+                call.value = await body.read() if takes_body or stages else None
+                if stages is not None:
+                    call.gather_safeguards()
                 return await handle(call)
             except (HTTPException, RequestValidationError) as error:
                 if stages is not None:
                     await _refuse(call, body, stages, str(errors.describe(error)))
                 return errors.failure(error)
+            except asyncio.CancelledError:
+                if not stopping.is_set():
+                    raise
+                detail = "the server is stopping; once it is back, GET /txn/{id} gives the outcome"
+                return errors.answer({"detail": detail}, 503)
 
         return guarded
 
 
 async def _refuse(call: Call, body: Body, op_type: str, why: str) -> None:
     """An operation that never reached its route must stop the commit like any other."""
-    in_url = dict(call.query_params) if call.method == "DELETE" else {}
+    in_url = {
+        n: v for n, v in call.query_params.items() if call.method == "DELETE" or n == "txn_id"
+    }
     in_url.update(call.path_params)
     fields = await body.salvage(drain="txn_id" not in in_url) | in_url
     if isinstance(txn_id := fields.get("txn_id"), str):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Response
 
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.http import errors, replies, requests
@@ -28,15 +28,24 @@ def _settled(reply: Reply) -> Reply:
 
 
 @route("POST /txn/begin", replies.Begun)
-def begin(call: Call, body: requests.Begin | None = None) -> Reply:
-    """Start a transaction."""
-    return call.caller.begin(**(body.model_dump(exclude_unset=True) if body else {}))
+async def begin(call: Call, body: requests.Begin | None = None) -> Response:
+    """Start a transaction. With `scopes` it waits for its turn, and answers 423 after `wait`."""
+    options = body.model_dump(exclude_unset=True) if body else {}
+    try:
+        reply = await call.in_thread(lambda: call.caller.begin(**options))
+        # A client that gave up never learns the id, and its scopes would hold up everyone else.
+        if options.get("scopes") and await call.is_disconnected():
+            await call.in_thread(lambda: call.caller.rollback(reply["txn_id"]))
+    except errors.EXPECTED as error:
+        return errors.failure(error)
+    return errors.answer(reply)
 
 
 @route("POST /txn/{txn_id}/stage", replies.Staged, stages="of unknown type")
 def stage(call: Call, txn_id: str, body: requests.Stage) -> Reply:
     """Stage one operation. Once one is refused, so is the commit, until it is staged again."""
-    return perform(call, body.op_type, body.params, txn_id)
+    condition = {} if body.if_match is None else {"if_match": body.if_match}
+    return perform(call, body.op_type, condition | body.params, txn_id)
 
 
 @route("POST /txn/{txn_id}/commit", replies.Committed, commits=True)

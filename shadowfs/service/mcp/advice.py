@@ -110,10 +110,10 @@ def explain(caller: Caller, error: Exception, txn_id: str | None) -> str:
         with suppress(ShadowError):
             if error.__cause__ is not None and caller.owned(txn_id).kept:
                 return f"The commit failed: {error.__cause__}. {_closed(caller, txn_id)}"
-    if isinstance(error, FrontierTimeout):
+    if isinstance(error, FrontierTimeout) and txn_id is None:
         return (
-            f"Another agent still holds {error.scope}, so nothing began. Do other work and call "
-            "txn_begin again, or give a longer wait_seconds."
+            f"Transaction {error.holder} still holds {error.scope}, so nothing began. End it if it "
+            "is yours. Otherwise call txn_begin again later, or give a longer wait_seconds."
         )
     if isinstance(error, Refused):
         return f"{error} The transaction is still open."
@@ -141,4 +141,9 @@ def _closed(caller: Caller, txn_id: str) -> str:
     if not status.kept:
         return f"{ended} It holds no work to reopen. Call txn_begin to start again."
     again = call("txn_reopen", txn_id=status.id, timeout_seconds=600)
+    if status.reason == "explicit":  # txn_rollback keeps no work, so a person did this.
+        return (
+            f"{name} was rejected or rolled back by a person; nothing was applied. Do not send the "
+            f"same again unasked. To revise it, call {again}."
+        )
     return f"{ended} Its work is kept: call {again}, and repeat this call with the new id."

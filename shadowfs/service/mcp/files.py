@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -78,11 +78,6 @@ class Write(Operation):
     path: Path
     content: str = Field(description="The whole new content.")
     encoding: Encoding = "utf-8"
-
-    def params(self) -> dict[str, Any]:
-        if self.encoding == "base64":  # fs_read gives it in lines.
-            return {**super().params(), "content": "".join(self.content.split())}
-        return super().params()
 
 
 class Edit(Operation):

@@ -11,6 +11,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -60,16 +62,19 @@ def build(gateway: Gateway, identify: Callable[[Context], tuple[Principal, Seen]
         if running[agent := principal.agent_id] >= MAX_CALLS:
             return _failed(f"{MAX_CALLS} of your calls are still running. Wait, and call again.")
         running[agent] += 1
+        client, begins = Client(gateway, principal, seen), call.name == transactions.Begin.tool
+        done = Future[types.CallToolResult]()
         try:
-            return await anyio.to_thread.run_sync(
-                _run,
-                Client(gateway, principal, seen),
-                call.name,
-                call.arguments or {},
-                # A begin that nobody waits for any more leaves only an empty transaction.
-                abandon_on_cancel=call.name == transactions.Begin.tool,
+            await anyio.to_thread.run_sync(
+                lambda: done.set_result(_run(client, call.name, call.arguments or {})),
+                abandon_on_cancel=begins,
                 limiter=threads,
             )
+            return done.result()
+        except anyio.get_cancelled_exc_class():
+            if begins:
+                done.add_done_callback(lambda _: _abandon(client, done.result()))
+            raise
         finally:
             running[agent] -= 1
 
@@ -109,6 +114,13 @@ def _run(client: Client, name: str, arguments: dict[str, Any]) -> types.CallTool
         return _answered(parsed.run(client))
     except (ShadowError, OSError, KeyError, UnicodeError) as error:
         return _failed(advice.explain(client, error, txn_id))
+
+
+def _abandon(client: Client, begun: types.CallToolResult) -> None:
+    """A client that gave up never learns the id, and its scopes would hold up everyone else."""
+    if begun.structured_content:
+        with suppress(ShadowError, OSError):
+            client.rollback(begun.structured_content["txn_id"])
 
 
 def _answered(answer: Reply | Answer) -> types.CallToolResult:

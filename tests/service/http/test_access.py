@@ -152,3 +152,12 @@ def test_with_approval_required_nothing_of_an_agents_lands_by_itself(root):
         assert agent.commit(txn)["ops_count"] == 2
         agent.ask(f"POST /txn/{alone}/undo", 202)
         assert contents(root) == {"a": "1", ".git/hooks/x": "2", "b": "3"}
+
+
+def test_only_the_admin_sets_a_mode_that_lends_the_servers_identity(server, agent):
+    txn = agent.begin({(path := f"{agent.id}-tool"): "x"})
+    for mode in (0o4755, 0o2755):
+        assert "setuid" in agent.stage(txn, "fs_chmod", 403, path=path, mode=mode)["detail"]
+    agent.stage(txn, "fs_chmod", path=path, mode=0o755)
+    server.admin.stage(txn, "fs_chmod", path=path, mode=0o4755)
+    agent.ask(f"POST /txn/{txn}/rollback")

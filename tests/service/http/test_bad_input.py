@@ -123,3 +123,25 @@ def test_limits_hold_for_each_agent_and_free_up_again(root):
             other.ask("GET /memory")
         until(lambda: agent.get("/memory").status_code == 200)
         until(lambda: agent.post(f"/txn/{txns[2]}/commit").status_code == 400)
+
+
+def test_a_misplaced_safeguard_is_obeyed_and_a_misspelt_one_refused(agent, server):
+    agent.ask("POST /memory/alloc", key="k", content=1)
+    path, txn = f"{agent.id}-guarded", agent.begin()
+    assert agent.ask(f"POST /fs/write?txn_id={txn}", path=path, content="x")["txn_id"] == txn
+    assert agent.request("DELETE", "/memory/k", json={"txn_id": txn}).json()["txn_id"] == txn
+    assert "spell it txn_id" in agent.write(path, "x", 400, txnId=txn)["detail"]
+    assert "spell it if_match" in agent.write(path, "x", 400, ifMatch="old")["detail"]
+    assert "differ" in agent.refused("POST /fs/write?txn_id=0", path=path, content="x", txn_id=txn)
+    agent.refused("POST /fs/write?if_match=old", 409, path=path, content="x")
+    params = {"path": path, "content": "x"}
+    agent.ask(f"POST /txn/{txn}/stage", op_type="fs_write", params=params, if_match="old")
+    assert agent.commit(txn, 409)["detail"]["conflicts"] == [f"fs:{path}"]
+    assert f"POST /txn/{txn}/reopen" in agent.refused(f"POST /txn/{txn}/extend", seconds=1)
+    assert not (server.root / path).exists()
+    assert agent.ask("GET /memory/read/k")["content"] == 1
+
+
+def test_base64_may_come_in_lines(agent):
+    agent.write(path := f"{agent.id}-lines", "aGVs\r\nbG8=\n", encoding="base64")
+    assert agent.text(path) == "hello"

@@ -1,7 +1,7 @@
 import re
 
 import shadowfs
-from tests.support import contents, populate
+from tests.support import cli, contents, populate
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -159,6 +159,16 @@ def test_a_timed_out_transaction_says_to_reopen(agent, served, here, at):
     agent.ok("txn_commit", txn_id=agent.ok("txn_reopen", txn_id=txn)["txn_id"])
     assert contents(here) == {"a": "a"}
     assert "reopened already" in agent.error("txn_reopen", txn_id=txn)
+
+
+def test_rejected_work_is_not_advised_to_be_sent_again(http_agent, served, at):
+    txn = http_agent.begin()
+    http_agent.ok("fs_write", path=at("a"), content="a", txn_id=txn)
+    with shadowfs.Workspace(served, watch=False) as workspace:
+        workspace.transaction(txn).propose()
+    cli(served, "review", txn, "--reject")
+    said = http_agent.error("txn_commit", txn_id=txn)
+    assert "rejected" in said and "repeat" not in said
 
 
 def test_an_empty_transaction_that_timed_out_says_to_begin(http_agent):
