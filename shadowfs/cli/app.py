@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -58,8 +59,12 @@ class Call:
         if self._given_root is not None:
             return self._given_root
         here = directory = os.getcwd()
+        # From the private copy of a run, the real workspace is out of reach, as in an overlay.
+        copy = re.match(r"(?s).*/\.shadowfs/open/[^/]+/run-[^/]+/copy(?=/)", here)
         while not os.path.isdir(os.path.join(directory, ".shadowfs")):
-            if directory == (directory := os.path.dirname(directory)):
+            if directory == (directory := os.path.dirname(directory)) or (
+                copy and directory == copy[0]
+            ):
                 return here
         return directory
 

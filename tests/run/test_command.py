@@ -273,3 +273,11 @@ def test_a_workspace_on_an_overlay_falls_back_to_the_copy_and_says_so(place):
     assert said.startswith("note: no overlay, since")
     assert said.count("private copy at another path") == 1
     assert txn.read_text("inner/made") == "x\n"
+
+
+@everywhere(backends=["copy"], users=USERS[:1])
+def test_shadowfs_inside_a_copy_does_not_find_the_real_workspace(place):
+    receipt = place.commit("touch a")
+    undo = f"'{sys.executable}' -m shadowfs undo {receipt.id} || true"
+    place.run(place.ws.begin(), undo, env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)})
+    assert place.files() == {"a": ""}
