@@ -74,6 +74,7 @@ class Inotify:
                 "no inotify instance is left; raise fs.inotify.max_user_instances or `ulimit -n`"
             )
         self.fd: int | None = fd
+        self._close = os.close  # By the time it is collected, `os` may be a test's pyfakefs.
         self._queue = select.poll()
         self._queue.register(fd, select.POLLIN)
         self._crawl_if_small(self._old)
@@ -104,7 +105,7 @@ class Inotify:
             self._old.clear()
             self._new.clear()
         if fd is not None:
-            os.close(fd)
+            self._close(fd)
 
     def _crawl_if_small(self, queue: deque[_Visit]) -> None:
         """Gives up as soon as too many directories are known, without visiting them."""

@@ -58,7 +58,8 @@ class Watcher:
         self._founded, self._refounded_at = _founded(store), 0
         self._world = osfs.backend(), lifecycle.deaths
         self._alarm, self._bell = os.pipe()
-        self._end = weakref.finalize(store, _ring, self._bell, os.write, os.close)
+        self._close = os.close  # By the time it is collected, `os` may be a test's pyfakefs.
+        self._end = weakref.finalize(store, _ring, self._bell, os.write, self._close)
         self._end.atexit = False
         self._thread = threading.Thread(target=self._run, name="shadowfs-watch", daemon=True)
         _running.add(self)
@@ -145,7 +146,7 @@ class Watcher:
         finally:
             _running.discard(self)
             self._source.close()
-            os.close(self._alarm)
+            self._close(self._alarm)
 
     def _step(self) -> bool:
         # Under a test's pyfakefs or after its simulated crash, no old thread may act.

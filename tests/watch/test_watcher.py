@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
+from pyfakefs.fake_filesystem_unittest import Patcher
 
 import shadowfs
 from shadowfs.core import osfs
@@ -422,3 +423,18 @@ def test_the_command_prints_events_until_ctrl_c(root, flags):
         assert json.loads(line)["payload"]["to"] == "c"
     else:
         assert line.split()[2:] == ["fs.out_of_band", "moved", "a", "->", "c"]
+
+
+@linux
+def test_a_workspace_that_is_collected_under_pyfakefs_closes_only_its_own_descriptors(root):
+    def run():
+        before = set(os.listdir("/proc/self/fd"))
+        ws = shadowfs.Workspace(root)
+        thread = ws._store.lookout._thread
+        with Patcher():
+            del ws
+            gc.collect()
+            thread.join(20)
+        return set(os.listdir("/proc/self/fd")) - before
+
+    assert in_child(run) == set()
