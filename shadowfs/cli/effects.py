@@ -10,16 +10,19 @@ from shadowfs.cli.app import Call, command
 
 @command(txn=False)
 @click.argument("which", metavar="[ID]", required=False)
-@click.option("--done", "outcome", flag_value="done", help="It took effect, or you saw to it.")
-@click.option("--drop", "outcome", flag_value="drop", help="It is not wanted any more.")
-@click.option("--retry", "outcome", flag_value="retry", help="Let resume_effects() make it again.")
-def effects(call: Call, which: str | None, outcome: str | None) -> None:
+@click.option("--done", is_flag=True, help="It took effect, or you saw to it.")
+@click.option("--drop", is_flag=True, help="It is not wanted any more.")
+@click.option("--retry", is_flag=True, help="Let resume_effects() make it again.")
+def effects(call: Call, which: str | None, **flags: bool) -> None:
     """List the deliveries and compensations that are owed, or settle one.
 
     \b
       shadowfs effects
       shadowfs effects 7f3a9c --done
     """
+    outcome, *others = [name for name, given in flags.items() if given] or [""]
+    if others:
+        raise click.UsageError("give only one of --done, --drop and --retry")
     if outcome:
         if which is None:
             raise click.UsageError(f"--{outcome} needs the id of a call")
@@ -27,6 +30,10 @@ def effects(call: Call, which: str | None, outcome: str | None) -> None:
     found = [
         each for each in call.workspace.effects() if outcome or each.id.startswith(which or "")
     ]
+    if which and not outcome and not found:
+        from shadowfs.effects.settling import unknown
+
+        raise unknown(which)
     lines = []
     for each in found:
         what = f"{each.action} {each.tool} {output.value(each.arguments)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ def atomically(
     attempts: int,
     retry_on: tuple[type[BaseException], ...],
 ) -> T:
+    require_body(fn)
     retried: tuple[type[BaseException], ...] = (ConflictError, *retry_on)
     priority, needed = turn.Turn(store.layout), set[str]()
     try:
@@ -53,11 +55,19 @@ def atomically(
         priority.release()
 
 
+def require_body(fn: object) -> None:
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise InvalidValue(f"{fn!r} is a generator, which does nothing when it is called")
+
+
 def finished(result: T) -> T:
     """Committing beside a coroutine that has not run would commit nothing, and say that it had."""
     if hasattr(result, "cr_frame") and hasattr(result, "close"):
         result.close()
-        raise InvalidValue("the function gave a coroutine; pass the `async def` function itself")
+        raise InvalidValue(
+            "the function gave a coroutine; pass the `async def` function itself, "
+            "or a functools.partial of it"
+        )
     return result
 
 
@@ -74,6 +84,7 @@ async def atomically_async(
 
     async def attempt(txn: Transaction) -> Any:
         blocks.entered[txn.id] = blocks.caller()
+        txn._session.shadow.loop = blocks.running_loop()
         return await fn(txn)
 
     return await in_thread(

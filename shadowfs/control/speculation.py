@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from shadowfs.control.retrying import finished, require_body
 from shadowfs.core import lifecycle
 from shadowfs.core.errors import ConflictError, InvalidValue, TransactionClosed
 from shadowfs.effects import blocks, bridge
@@ -25,6 +26,10 @@ def speculate(begin: Begin, branches: object, choose: object) -> Any:
         raise InvalidValue("speculate takes a list of functions, each of a transaction")
     if choose != "first" and not callable(choose):
         raise InvalidValue(f'choose must be "first" or a function that scores a result: {choose!r}')
+    if bridge.is_async(choose):
+        raise InvalidValue("choose must be a plain function; await the score inside each branch")
+    for each in branches:
+        require_body(each)
     race = _Race(begin, branches, choose if callable(choose) else None)
     return race.run_async() if any(map(bridge.is_async, branches)) else race.run()
 
@@ -40,9 +45,12 @@ class _Race:
         self._ways = [Bridge() for _ in branches]
         self._running: list[Future[Any]] = []
         self._abandoned = threading.Event()
+        self._loop = blocks.running_loop()
+        self._awaited = False
 
     async def run_async(self) -> Any:
-        self._ways = [Bridge(blocks.running_loop()) for _ in self._branches]
+        self._loop, self._awaited = blocks.running_loop(), True
+        self._ways = [Bridge(self._loop) for _ in self._branches]
         return await bridge.in_thread(self.run, self._abandon)
 
     def run(self) -> Any:
@@ -51,11 +59,20 @@ class _Race:
                 self._txns.append(txn := self._begin(self._txns[0] if self._txns else None))
                 txn._session.ready()
                 txn._is_branch = True
+                if self._awaited:
+                    txn._session.shadow.loop = self._loop
             if not self._abandoned.is_set():
                 self._running = [bridge.spawn(partial(self._branch, at)) for at in self._numbers]
-            return self._commit_one()
-        finally:
+            result = self._commit_one()
+        except BaseException as error:
             self._abandon()
+            for txn in self._txns:
+                txn._tell_what_is_owed(error)
+            if notes := getattr(error, "__notes__", None):
+                error.__notes__ = list(dict.fromkeys(notes))  # The winner's block told its own.
+            raise
+        self._abandon()
+        return result
 
     @property
     def _numbers(self) -> range:
@@ -64,7 +81,10 @@ class _Race:
     def _branch(self, at: int) -> Any:
         txn = self._txns[at]
         try:
-            result = self._ways[at].finish(self._branches[at](txn))
+            result = self._branches[at](txn)
+            if self._loop is not None and not self._awaited:
+                finished(result)  # The loop that it belongs to is blocked by this very race.
+            result = self._ways[at].finish(result)
             txn._session.look(lambda: None)  # One that gave up has not succeeded.
             return result
         except BaseException:
@@ -78,8 +98,11 @@ class _Race:
             return
         wait(self._running)
         done = [at for at, each in enumerate(self._running) if each.exception() is None]
-        score = self._score
-        yield from sorted(done, key=lambda at: score(self._running[at].result()), reverse=True)
+        scores = {at: self._score(self._running[at].result()) for at in done}
+        unordered = [at for at in done if scores[at] != scores[at]]  # A NaN would spoil the sort.
+        ordered = (at for at in done if at not in unordered)
+        yield from sorted(ordered, key=scores.__getitem__, reverse=True)
+        yield from unordered
 
     def _commit_one(self) -> Any:
         """If the one that is chosen conflicts, the next best gets its chance."""
@@ -118,4 +141,4 @@ class _Race:
                 wait([running])
         for txn in self._txns:
             if txn._session.shadow.info.get("gated"):
-                txn._effects().wait_for_calls(txn._session.shadow)
+                txn._unsettled = txn._effects().wait_for_calls(txn._session.shadow)

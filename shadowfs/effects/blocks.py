@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +23,9 @@ class Caller(NamedTuple):
 awaited_by: ContextVar[Caller | None] = ContextVar("awaited_by", default=None)
 given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
 entered: dict[str, Caller] = {}
+_settling: set[tuple[str, int]] = set()
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_settling.clear)
     os.register_at_fork(after_in_child=entered.clear)
 
 
@@ -45,6 +49,20 @@ def stop_if_cancelled() -> None:
     """End a wait that is made on behalf of a task that has been cancelled."""
     if (flag := given_up.get()) is not None and flag.is_set():
         raise sys.modules["asyncio"].CancelledError
+
+
+@contextmanager
+def settling(txn_id: str) -> Iterator[None]:
+    """This thread is in one of the transaction's deliveries or compensations."""
+    _settling.add(key := (txn_id, threading.get_ident()))
+    try:
+        yield
+    finally:
+        _settling.discard(key)
+
+
+def caller_settles(txn_id: str) -> bool:
+    return (txn_id, threading.get_ident()) in _settling
 
 
 def encloses_caller(txn_id: str) -> bool:

@@ -127,7 +127,9 @@ class Claims:
                 result = attempt()
             except Blocked as blocked:
                 holder = blocked.holder
-                hopeless = holder is not None and blocks.encloses_caller(holder.txn_id)
+                hopeless = holder is not None and (
+                    blocks.encloses_caller(holder.txn_id) or blocks.caller_settles(holder.txn_id)
+                )
                 over = hopeless or time.monotonic() >= (until if holder else patient)
                 tell(None if over else holder)
                 if over and holder is None:
@@ -148,7 +150,12 @@ class Claims:
             blocks.stop_if_cancelled()
 
     def _timeout(self, holder: Holder, wait: float, hopeless: bool) -> FrontierTimeout:
-        if hopeless:
+        if blocks.caller_settles(holder.txn_id):
+            text = (
+                f"{holder.scope} is held by {holder} until this very tool returns. A tool has "
+                "its transaction's scopes already, so leave that scope out."
+            )
+        elif hopeless:
             text = (
                 f"{holder.scope} is held by {holder}, which cannot end while this code waits "
                 "inside its `with` block. Use that transaction, end it first, or use `async with`."

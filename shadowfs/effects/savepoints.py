@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shadowfs.core.session import Session
+from shadowfs.effects import blocks
 from shadowfs.revise.savepoint import savepoint
 
 if TYPE_CHECKING:
@@ -45,4 +46,5 @@ class Savepoint:
     async def __aexit__(self, *exc_info: Any) -> None:
         from shadowfs.effects.bridge import in_thread
 
+        self._session.shadow.loop = blocks.running_loop()
         await in_thread(lambda: self.__exit__(*exc_info))

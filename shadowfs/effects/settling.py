@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 from shadowfs.core import lifecycle, lock, osfs
 from shadowfs.core.errors import InvalidValue, ShadowError
@@ -14,7 +17,7 @@ from shadowfs.core.records import Record
 from shadowfs.core.shadow import Shadow
 from shadowfs.core.status import Effect
 from shadowfs.core.store import Store
-from shadowfs.effects import ledger, scopes
+from shadowfs.effects import blocks, ledger, scopes
 from shadowfs.effects.bridge import Bridge
 from shadowfs.effects.claims import Claims
 from shadowfs.effects.frontier import Blocked, Overtaken, Unavailable
@@ -29,7 +32,7 @@ from shadowfs.effects.ledger import (
     STARTED,
     Ledger,
 )
-from shadowfs.effects.tools import Tool, Toolbox
+from shadowfs.effects.tools import BUFFERED, KEY, Tool, Toolbox
 
 _CUT_OFF = "its process ended while it ran, so it may or may not have taken effect"
 
@@ -53,7 +56,7 @@ class Settler:
                 yield None, False
                 return
             with book:
-                alone = book.take(wait)
+                alone = book.take(0 if blocks.caller_settles(txn_id) else wait)
                 if self._store.consistent(lambda: book.is_current):  # noqa: B023
                     yield book, alone
                     return
@@ -137,25 +140,24 @@ class Settler:
     def run(self, book: Ledger, call: Record, tool: Tool, bridge: Bridge) -> None:
         """One delivery or compensation, with its retries."""
         undo, troubled = call["action"] == COMPENSATE, "error" in call
-        if undo and tool.compensate is None:
-            self._trouble(book, call, FAILED, f"{tool.name} is registered without a compensation")
+        if changed := _changed(tool, call):
+            self._trouble(book, call, FAILED, f"{changed}; register the tool as it was")
             return
-        for pause in [*tool.pauses(), None]:
+        keyed = call["keyed"] and tool.keyed
+        for pause in chain(tool.pauses(), [None]):
             if not undo and not self._may_leave(book, call):
                 return
             # A call with a key is safe to repeat, so its start need not be durable.
-            book.write(call, state=STARTED, undoable=False, flush=not call["keyed"])
+            book.write(call, state=STARTED, undoable=False, keyed=keyed, flush=not keyed)
             try:
-                if undo:
-                    bridge.finish(
-                        tool.start_undo(call["id"], call["arguments"], call.get("result"))
-                    )
-                else:
-                    bridge.finish(tool.start(call["id"], call["arguments"]))
-            except Exception as error:
+                with blocks.settling(book.txn_id):
+                    bridge.finish(_start(tool, call))
+            except _failures() as error:
                 repeatable = undo or tool.may_repeat(error)
-                if pause is None or not repeatable:
+                if pause is None or not repeatable or not isinstance(error, Exception):
                     self._trouble(book, call, FAILED if repeatable else IN_DOUBT, _text(error))
+                    if _stops_the_program(error):
+                        raise
                     return
                 book.write(call, state=PENDING, flush=False)
                 time.sleep(pause)
@@ -241,8 +243,40 @@ def unknown(effect_id: object) -> InvalidValue:
     )
 
 
+def _changed(tool: Tool, call: Record) -> str | None:
+    """Why the tool that has this name now cannot make a call that an earlier one recorded."""
+    if call["action"] == COMPENSATE:
+        return None if tool.compensate else f"{tool.name} is registered without a compensation"
+    if tool.effect != BUFFERED:
+        return f"{tool.name} is no longer buffered"
+    if call["keyed"] and not tool.keyed and not call.get("forced"):
+        return f"{tool.name} no longer takes {KEY}, so this call could take effect twice"
+    return tool.misfit(call["arguments"])
+
+
+def _start(tool: Tool, call: Record) -> object:
+    if call["action"] == COMPENSATE:
+        return tool.start_undo(call["id"], call["arguments"], call.get("result"))
+    return tool.start(call["id"], call["arguments"])
+
+
+def _failures() -> tuple[type[BaseException], ...]:
+    """All that a tool may raise. A simulated crash is not among them."""
+    cancelled = [sys.modules["asyncio"].CancelledError] if "asyncio" in sys.modules else []
+    return Exception, KeyboardInterrupt, SystemExit, *cancelled
+
+
+def _stops_the_program(error: BaseException) -> bool:
+    """In any other thread it would only leave the remaining calls unmade."""
+    in_main = threading.current_thread() is threading.main_thread()
+    return in_main and isinstance(error, KeyboardInterrupt | SystemExit)
+
+
 def _text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:2000]
+    try:
+        return f"{type(error).__name__}: {error}"[:2000]
+    except Exception:  # Its own __str__ is broken.
+        return type(error).__name__
 
 
 def _effect(call: Record, alone: bool) -> Effect:

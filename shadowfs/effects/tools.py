@@ -9,12 +9,14 @@ import random
 import re
 import string
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from inspect import Parameter
+from types import FunctionType
 from typing import Any
 
 from shadowfs.core import values
-from shadowfs.core.errors import InvalidValue
+from shadowfs.core.errors import InvalidValue, LimitError
 from shadowfs.effects import bridge, scopes
 
 READ, COMPENSATED, BUFFERED = "read", "compensated", "buffered"
@@ -75,6 +77,8 @@ class Tool:
         if not found or found[0].kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
             raise InvalidValue(f"{what} must take the call's result as its first argument")
         first, *rest = found
+        if first.name == KEY:
+            raise InvalidValue(f"{what} gets the call's result as its first argument, then {KEY}")
         by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         self._undo_takes_any = any(each.kind == each.VAR_KEYWORD for each in rest)
         self._undo_names = {each.name for each in rest if each.kind in by_name}
@@ -93,16 +97,21 @@ class Tool:
             named = {**given, **named}
         if KEY in named:
             raise InvalidValue(f"leave {KEY} out: shadowfs gives each call its own")
-        if missing := self._required - named.keys():
-            raise InvalidValue(f"{self.name} needs the argument {min(missing)}")
-        if not self._takes_any and (unknown := named.keys() - self._names):
-            raise InvalidValue(f"{self.name} takes no argument {min(unknown)}")
+        if misfit := self.misfit(named):
+            raise InvalidValue(misfit)
         try:
             text = values.dump(named)
         except InvalidValue as error:
             raise InvalidValue(f"the arguments of {self.name} are {error}") from None
         # A copy, so that what runs is what is stored, whatever the caller does to its own.
         return named if self.effect == READ else json.loads(text)
+
+    def misfit(self, arguments: Mapping[str, Any]) -> str | None:
+        if missing := self._required - arguments.keys():
+            return f"{self.name} needs the argument {min(missing)}"
+        if not self._takes_any and (unknown := arguments.keys() - self._names):
+            return f"{self.name} takes no argument {min(unknown)}"
+        return None
 
     def scopes_of(self, arguments: Mapping[str, Any]) -> list[str]:
         known = {**self._defaults, **arguments} if self._defaults else arguments
@@ -129,6 +138,9 @@ class Tool:
             offered[KEY] = key
         offered.pop(self._undo_first or "", None)
         taken = offered.keys() if self._undo_takes_any else offered.keys() & self._undo_names
+        with suppress(InvalidValue, LimitError):  # One that is not JSON may not bear copying.
+            values.dump(result)
+            result = copy.deepcopy(result)
         return self.compensate(result, **{name: offered[name] for name in taken})
 
     def may_repeat(self, error: BaseException) -> bool:
@@ -178,7 +190,7 @@ class Toolbox:
             if not values.name(own, "a tool's name") or own == "<lambda>":
                 raise InvalidValue(f"{function!r} needs name=, by which another process finds it")
             old = self.by_name.get(own)
-            if old is not None and _identity(old.function) != _identity(function):
+            if old is not None and not _redefines(function, old.function):
                 raise InvalidValue(f"another tool is named {own} already; give this one name=")
             self.by_name[own] = Tool(function, own, kind, *settings)
 
@@ -199,7 +211,24 @@ class Toolbox:
         )
 
 
-def _identity(function: Function) -> object:
-    """The same when a notebook or a reload defines a function again."""
-    name = getattr(function, "__qualname__", "<lambda>")
-    return function if name.endswith("<lambda>") else (function.__module__, name)
+def _redefines(new: Function, old: Function) -> bool:
+    """Whether it is the same tool, as when a notebook or a reload defines a function again.
+
+    Another object's method, or another closure from one factory, would get the first one's calls.
+    """
+    if new == old:
+        return True
+    new, old = (each if inspect.ismethod(each) else inspect.unwrap(each) for each in (new, old))
+    if not (inspect.isfunction(new) and inspect.isfunction(old)) or new.__name__ == "<lambda>":
+        return new == old
+    if (new.__module__, new.__qualname__) != (old.__module__, old.__qualname__):
+        return False
+    return new.__code__ is not old.__code__ or _captured(new) == _captured(old)
+
+
+def _captured(function: FunctionType) -> list[int]:
+    found = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is not assigned yet.
+            found.append(cell.cell_contents)
+    return [id(each) for each in found]

@@ -225,3 +225,38 @@ def test_async_tools_are_settled_after_their_loop_has_gone(ws, world, loops):
         asyncio.run(txn.call("mail", name))
         getattr(txn, end)()
     assert world.log == ["book a", "send a", "book b", "cancel b"]
+
+
+@in_loop
+async def test_speculation_refuses_what_it_could_not_await(ws, root):
+    async def write(txn):
+        txn.write_text("plan", "")
+
+    with pytest.raises(ValueError, match="gave a coroutine"):
+        await ws.speculate([lambda txn: write(txn)])
+    with pytest.raises(ValueError, match="choose must be a plain function"):
+        await ws.speculate([write], choose=write)
+    assert not (root / "plan").exists()
+
+
+@in_loop
+async def test_a_plain_tools_async_compensation_runs_on_the_callers_loop(ws):
+    loops = []
+
+    async def undo(result):
+        loops.append(asyncio.get_running_loop())
+
+    async def fail(txn):
+        txn.call("hold")
+        raise KeyError
+
+    ws.tool(effect="compensated", compensate=undo, name="hold")(lambda: None)
+    async with ws.begin() as txn:
+        with pytest.raises(KeyError):
+            async with txn.savepoint():
+                await fail(txn)
+    with pytest.raises(KeyError):
+        await ws.atomically(fail)
+    with pytest.raises(KeyError):
+        await ws.speculate([fail])
+    assert loops == [asyncio.get_running_loop()] * 3

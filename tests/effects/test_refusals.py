@@ -21,6 +21,7 @@ def generator(flight):
         (tool, {"effect": "compensated", "compensate": "undo"}, "must be a function"),
         (tool, {"effect": "compensated", "compensate": lambda: None}, "first argument"),
         (tool, {"effect": "compensated", "compensate": lambda r, seat: None}, "needs seat"),
+        (tool, {"effect": "compensated", "compensate": lambda idempotency_key: 0}, "first arg"),
         (tool, {"scopes": ["seat:{seat}"]}, "names no parameter of tool; it has flight"),
         (tool, {"scopes": ["seat:{}"]}, "names no parameter"),
         (tool, {"scopes": ["seat:{flight"]}, "is bad"),
@@ -95,4 +96,44 @@ def test_bad_scopes_begin_nothing(ws, scopes):
 def test_bad_speculation_begins_nothing(ws, branches, choose):
     with pytest.raises(ValueError, match=r"speculate takes|choose must"):
         ws.speculate(branches, choose=choose)
+    assert ws.transactions() == []
+
+
+class Mailer:
+    def __init__(self):
+        self.sent = []
+
+    def mail(self, text):
+        self.sent.append(text)
+
+    def closure(self):
+        def mail(text):
+            self.sent.append(text)
+
+        return mail
+
+
+@pytest.mark.parametrize("tool_of", [lambda mailer: mailer.mail, Mailer.closure])
+def test_a_namesake_never_gets_another_tools_calls(ws, tool_of):
+    ours, theirs, register = Mailer(), Mailer(), ws.tool(effect="buffered")
+    register(tool_of(ours))
+    with ws.begin() as txn:
+        txn.call(register(tool_of(ours)), "hello")
+        with pytest.raises(ValueError, match="another tool is named mail"):
+            register(tool_of(theirs))
+    assert (ours.sent, theirs.sent) == (["hello"], [])
+
+
+def test_a_notebook_may_define_a_tool_again(ws):
+    for number in (1, 2):
+        exec(f"@ws.tool(effect='read')\ndef cell(): return {number}", {"ws": ws})
+    with ws.begin() as txn:
+        assert txn.call("cell") == 2
+
+
+def test_a_generator_is_no_transaction(ws):
+    with pytest.raises(ValueError, match="is a generator"):
+        ws.atomically(generator)
+    with pytest.raises(ValueError, match="is a generator"):
+        ws.speculate([tool, generator])
     assert ws.transactions() == []

@@ -1,5 +1,6 @@
 """Retries, and what becomes of calls that do not succeed."""
 
+import asyncio
 import json
 import threading
 
@@ -127,6 +128,8 @@ def test_the_command_resolves_calls(ws, world, root):
     one, two = (each.id for each in receipt.effects)
     assert b"starts several ids" in cli(root, "effects", receipt.id, "--done", check=False).stderr
     assert cli(root, "effects", "--done", check=False).returncode == 2
+    assert cli(root, "effects", one, "--done", "--retry", check=False).returncode == 2
+    assert b"no unsettled call has the id" in cli(root, "effects", "typo", check=False).stderr
     cli(root, "effects", one, "--drop")
     left = json.loads(cli(root, "effects", two, "--retry", "--json").stdout)
     assert [(each["id"], each["state"]) for each in left] == [(two, "pending")]
@@ -257,3 +260,74 @@ def test_a_new_attempt_waits_for_the_last_ones_running_call(ws, world):
         running.result(0.1)
     go.set()
     assert (running.result(20), world.log) == ({"ref": "a"}, ["book a", "cancel a", "book a"])
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        return self.missing
+
+
+@pytest.mark.parametrize("error", [Unprintable, asyncio.CancelledError, SystemExit])
+def test_an_odd_error_is_a_failed_delivery_like_any_other(ws, world, error):
+    world.fail("before send a", error=error)
+    receipt = background(lambda: committed(ws, ("send_plain", "a"), ("send", "b"))).result(20)
+    (left,) = receipt.effects
+    assert (left.state, left.error.split(":")[0]) == ("in_doubt", error.__name__)
+    assert world.log == ["send b"]
+
+
+def test_an_interrupt_stops_the_program_and_is_recorded(ws, world):
+    world.fail("after send", error=KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        committed(ws, ("send", "a"))
+    assert [(each.state, each.error) for each in ws.effects()] == [
+        ("failed", "KeyboardInterrupt: after send")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("effect", "function", "words"),
+    [
+        ("buffered", lambda name: 1 / 0, "could take effect twice"),
+        ("buffered", lambda to, idempotency_key: 1 / 0, "needs the argument to"),
+        ("read", lambda name, idempotency_key: 1 / 0, "no longer buffered"),
+    ],
+)
+def test_a_tool_that_has_changed_does_not_get_an_old_call(ws, world, root, effect, function, words):
+    world.fail("after send", 1)
+    committed(ws, ("send", "a"))
+    with shadowfs.Workspace(root, watch=False, durable=False) as later:
+        later.tool(effect=effect, name="send")(function)
+        (left,) = later.resume_effects()
+    assert (left.state, words in left.error) == ("failed", True)
+    assert (ws.resume_effects(), world.sent) == ([], ["a"])
+
+
+def test_pauses_are_drawn_only_when_they_are_needed(ws, world, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("random.uniform", lambda *bounds: drawn.append(bounds) or 0)
+    committed(world.equip(ws, retries=1000), ("send", "a"))
+    assert (world.log, len(drawn)) == (["send a"], 1)
+
+
+def test_each_try_of_a_compensation_gets_the_whole_result(ws):
+    seen = []
+
+    def undo(result):
+        seen.append(result.pop("ref"))
+        if len(seen) == 1:
+            raise ConnectionResetError
+
+    ws.tool(effect="compensated", compensate=undo, retries=1, backoff=0, name="hold")(
+        lambda: {"ref": 7}
+    )
+    txn = ws.begin()
+    txn.call("hold")
+    txn.rollback()
+    assert (seen, ws.effects()) == ([7, 7], [])
+
+
+def test_a_delivery_never_waits_for_itself(ws, world):
+    world.on("before send", lambda: ws.begin(scopes=["item:a"], wait=600))
+    (left,) = committed(ws, ("send", "a")).effects
+    assert "until this very tool returns" in left.error

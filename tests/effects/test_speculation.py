@@ -122,3 +122,16 @@ def test_losers_are_compensated_after_a_death_that_follows_the_commit(ws, world,
     killed(run)
     assert ws.resume_effects() == []
     assert (world.booked, world.sent, contents(root)["plan"]) == (["bb"], ["bb"], "bb")
+
+
+def test_a_score_that_is_not_a_number_ranks_last(ws):
+    scores = {"a": float("nan"), "b": 1, "c": 3, "d": 2}
+    assert ws.speculate([branch(name) for name in scores], choose=scores.get) == "c"
+
+
+def test_the_error_tells_what_the_branches_still_owe(ws, world):
+    world.fail("before cancel")
+    with pytest.raises(ZeroDivisionError) as caught:
+        ws.speculate([branch("a", lambda txn: 1 / 0)])
+    (left,) = ws.effects()
+    assert [left.id in note for note in caught.value.__notes__] == [True]
