@@ -147,6 +147,7 @@ class Call:
             book = attempt.enter_context(self._effects.settler.open(self._shadow.id, create=True))
             if not lock.try_lock(book.fd, shared=True):
                 raise busy()
+            self._effects.settler.require_no_twin(book, call)
             # Under the transaction's lock, or a rollback could find nothing and free its scopes.
             book.write(call, flush=False)
             stack.push(attempt.pop_all())

@@ -86,7 +86,13 @@ class Claims:
         except Overtaken as error:
             holder = error.holder
             found = Conflict(holder.scope, "taken at a later epoch", holder.agent, holder.txn_id)
-            raise ConflictError([found], shadow.id) from None
+            conflict = ConflictError([found], shadow.id)
+            # Its usual advice is to merge, which cannot help here.
+            conflict.args = (
+                f"conflict: {found}. The tool did not run. Begin again, and declare that scope "
+                "to wait for it instead.",
+            )
+            raise conflict from None
 
     def _claim_shared(self, shadow: Shadow, wanted: list[str]) -> None:
         info, options = shadow.info, shadow.options

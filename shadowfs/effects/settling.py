@@ -42,6 +42,7 @@ class Settler:
         self._store = store
         self._tools = tools
         self._claims = claims
+        self._troubled: set[str] = set()  # The transactions with a call that failed here.
 
     def open(self, txn_id: str, *, create: bool = False) -> Ledger:
         return Ledger(self._store.layout, txn_id, durable=self._store.durable, create=create)
@@ -132,6 +133,7 @@ class Settler:
             if calls:
                 book.flush()
             book.remove()
+            self._troubled.discard(book.txn_id)
             lease = next((call["ticket"]["lease"] for call in calls if call.get("ticket")), None)
             self._claims.release(
                 book.txn_id, local=any(call["scopes"] for call in calls), lease=lease
@@ -185,6 +187,7 @@ class Settler:
         logging.getLogger("shadowfs").warning(
             "the %s of %s (%s) is unsettled: %s", what, call["tool"], call["id"], error
         )
+        self._troubled.add(book.txn_id)
         book.write(call, flush=True, state=state, error=error, **more)
         self._announce(f"effect.{state}", call)
 
@@ -228,6 +231,18 @@ class Settler:
             return 0
 
         return sorted(self._store.layout.ids(ledger.FOLDER), key=epoch)
+
+    def require_no_twin(self, book: Ledger, call: Record) -> None:
+        """Without a key, a compensation that is still owed cannot tell its call from a repeat."""
+        if call["keyed"] or book.txn_id not in self._troubled:
+            return
+        for old in book.calls().values():
+            if "error" in old and all(old[name] == call[name] for name in ("tool", "arguments")):
+                raise ShadowError(
+                    f"{call['tool']} did not run: the compensation of the same call ({old['id']}) "
+                    "is unsettled, and could take this one back. Settle it first, with "
+                    "resume_effects() or resolve_effect()."
+                )
 
     def undo_now(self, book: Ledger, chosen: Collection[str], bridge: Callable[[], Bridge]) -> None:
         """Compensate calls of a transaction that stays open, and that no longer holds them."""

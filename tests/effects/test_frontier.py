@@ -52,7 +52,7 @@ def test_a_claim_behind_a_later_epoch_conflicts_before_the_tool_runs(ws, world):
     with ws.begin("committed") as committed:
         committed.call("book", "b")
     for name, winner in (("a", granted), ("b", committed)):
-        with pytest.raises(shadowfs.ConflictError) as caught:
+        with pytest.raises(shadowfs.ConflictError, match="declare that scope") as caught:
             early.call("book", name)
         [found] = caught.value.conflicts
         assert (found.resource, found.writer_txn) == (f"item:{name}", winner.id)

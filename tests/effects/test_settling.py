@@ -331,3 +331,17 @@ def test_a_delivery_never_waits_for_itself(ws, world):
     world.on("before send", lambda: ws.begin(scopes=["item:a"], wait=600))
     (left,) = committed(ws, ("send", "a")).effects
     assert "until this very tool returns" in left.error
+
+
+def test_a_late_compensation_cannot_take_back_a_repeat_of_its_call(ws, world):
+    world.fail("after book", 1)
+    world.fail("before cancel", 1)
+    with ws.begin() as txn:
+        with pytest.raises(ConnectionResetError):
+            txn.call("book_plain", "a")
+        with pytest.raises(shadowfs.ShadowError, match="could take this one back"):
+            txn.call("book_plain", "a")
+        txn.call("book_plain", "b")
+        assert ws.resume_effects() == []
+        txn.call("book_plain", "a")
+    assert (ws.resume_effects(), world.booked) == ([], ["a", "b"])
