@@ -175,3 +175,11 @@ def _fail(error: Exception, as_json: bool) -> None:
         output.print_json(reply)
     output.print_text(text if conflict else f"error: {text}", sys.stderr)
     sys.exit(CONFLICT if conflict else ERROR)
+
+
+def one_of(flags: dict[str, bool]) -> str | None:
+    """The flag that was given, of some that exclude each other. click would take the last."""
+    given = [name for name, value in flags.items() if value]
+    if len(given) > 1:
+        raise click.UsageError(f"give only one of --{' and --'.join(given)}")
+    return given[0] if given else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, command
+from shadowfs.cli.app import Call, command, one_of
 
 
 @command(txn=False)
@@ -20,10 +20,7 @@ def effects(call: Call, which: str | None, **flags: bool) -> None:
       shadowfs effects
       shadowfs effects 7f3a9c --done
     """
-    outcome, *others = [name for name, given in flags.items() if given] or [""]
-    if others:
-        raise click.UsageError("give only one of --done, --drop and --retry")
-    if outcome:
+    if outcome := one_of(flags):
         if which is None:
             raise click.UsageError(f"--{outcome} needs the id of a call")
         call.workspace.resolve_effect(which, outcome)

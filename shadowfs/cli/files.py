@@ -9,7 +9,7 @@ from typing import IO
 
 import click
 
-from shadowfs.cli.app import Call, command, stdin
+from shadowfs.cli.app import Call, command, one_of, stdin
 
 _CHUNK = 1 << 20
 
@@ -34,17 +34,17 @@ def write(call: Call, path: str) -> None:
 
 @command()
 @click.argument("path")
-@click.option("--base", "side", flag_value="base", help="As the transaction first saw it.")
-@click.option("--ours", "side", flag_value="ours", help="As it is staged, even in kept work.")
-@click.option("--theirs", "side", flag_value="theirs", help="As it is in the tree now.")
-def cat(call: Call, path: str, side: str | None) -> None:
+@click.option("--base", is_flag=True, help="As the transaction first saw it.")
+@click.option("--ours", is_flag=True, help="As it is staged, even in kept work.")
+@click.option("--theirs", is_flag=True, help="As it is in the tree now.")
+def cat(call: Call, path: str, **flags: bool) -> None:
     """Print a file as the transaction sees it, or without one as it is committed.
 
     \b
       shadowfs cat src/app.py
     """
     file: IO[bytes]
-    if side in ("base", "ours"):
+    if (side := one_of(flags)) in ("base", "ours"):
         file = io.BytesIO(call.workspace._version_of(call.id(), call.path(path), side))
     elif side is None and (txn := call.reading()):
         file = txn.open(call.path(path), "rb")

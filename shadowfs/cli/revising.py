@@ -7,7 +7,7 @@ import sys
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import CONFLICT, Call, command
+from shadowfs.cli.app import CONFLICT, Call, command, one_of
 from shadowfs.cli.transactions import timeout, which
 
 
@@ -49,15 +49,16 @@ def rebase(call: Call, which: str | None) -> None:
 @command()
 @click.argument("path")
 @click.argument("side", type=click.Choice(["ours", "theirs"]), required=False)
-@click.option("--ours", "flag", flag_value="ours", help="Keep what is staged now.")
-@click.option("--theirs", "flag", flag_value="theirs", help="Drop it, and keep the other side.")
-def resolve(call: Call, path: str, side: str | None, flag: str | None) -> None:
+@click.option("--ours", is_flag=True, help="Keep what is staged now.")
+@click.option("--theirs", is_flag=True, help="Drop it, and keep the other side.")
+def resolve(call: Call, path: str, side: str | None, **flags: bool) -> None:
     """Settle one conflict, named by its path or its resource.
 
     \b
       shadowfs write src/app.py < merged.py && shadowfs resolve src/app.py ours
       shadowfs resolve shared:plan theirs
     """
+    flag = one_of(flags)
     if len(sides := {side, flag} - {None}) != 1:
         raise click.UsageError("choose one side: ours or theirs")
     call.transaction().resolve(call.resource(path), sides.pop() or "")

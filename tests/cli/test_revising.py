@@ -171,3 +171,13 @@ def test_a_name_cannot_forge_a_line_of_a_conflict(root, ws):
     txn.write_text("a\nb", "ours")
     populate(root, {"a\nb": "theirs"})
     assert b"  fs:a\\nb: created outside" in cli(root, "commit", txn.id, check=False).stderr
+
+
+@pytest.mark.parametrize("command", ["resolve", "cat"])
+def test_two_sides_at_once_are_refused(root, command):
+    txn = cli(root, "begin").stdout.decode().strip()
+    cli(root, "write", "a", "--txn", txn, input="ours")
+    (root / "a").write_text("theirs")
+    done = cli(root, command, "a", "--ours", "--theirs", "--txn", txn, check=False)
+    assert (done.returncode, b"give only one of" in done.stderr) == (2, True)
+    assert cli(root, "cat", "a", "--txn", txn).stdout == b"ours"
