@@ -12,7 +12,7 @@ from shadowfs.core import lifecycle, status
 from shadowfs.core.errors import Conflict, ConflictError, FrontierTimeout, ShadowError
 from shadowfs.core.records import Record
 from shadowfs.core.session import Session
-from shadowfs.core.shadow import Shadow
+from shadowfs.core.shadow import Shadow, peek
 from shadowfs.core.status import SCOPE
 from shadowfs.core.store import Store
 from shadowfs.effects import blocks, ledger, scopes
@@ -84,15 +84,7 @@ class Claims:
             if shared:
                 self._claim_shared(shadow, shared)
         except Overtaken as error:
-            holder = error.holder
-            found = Conflict(holder.scope, "taken at a later epoch", holder.agent, holder.txn_id)
-            conflict = ConflictError([found], shadow.id)
-            # Its usual advice is to merge, which cannot help here.
-            conflict.args = (
-                f"conflict: {found}. The tool did not run. Begin again, and declare that scope "
-                "to wait for it instead.",
-            )
-            raise conflict from None
+            raise _overtaken(shadow, error.holder, "The tool did not run") from None
 
     def _claim_shared(self, shadow: Shadow, wanted: list[str]) -> None:
         info, options = shadow.info, shadow.options
@@ -110,11 +102,33 @@ class Claims:
         """Raises `Blocked` unless the transaction is the frontier of all its scopes."""
         info = shadow.info
         if status.scopes(info, LOCAL):
-            self.local.advance(shadow.id)
+            try:
+                self.local.advance(shadow.id)
+            except Blocked as blocked:
+                if blocked.holder and self._may_wait_for_us(blocked.holder.txn_id, info):
+                    why = "Its holder may be waiting for this transaction, so nothing was applied"
+                    raise _overtaken(shadow, blocked.holder, why) from None
+                raise
         if shared := status.scopes(info, SHARED):
             self.shared.advance(
                 Holder(shadow.id, shadow.options.agent, info["shared_epoch"]), shared
             )
+
+    def _may_wait_for_us(self, txn_id: str, ours: Record) -> bool:
+        """The two frontiers number apart, so a local wait can lead to a later shared epoch.
+
+        Every circle of waits has such a step, even one that passes through other hosts.
+        """
+        seen: set[str] = set()
+        while status.scopes(ours, SHARED) and txn_id not in seen:
+            seen.add(txn_id)
+            theirs = peek(self._store.layout.folder("open", txn_id)) or {}
+            if not theirs.get("waiting"):
+                break
+            if theirs.get("shared_epoch", 0) > ours["shared_epoch"]:
+                return True
+            txn_id = theirs["waiting"]
+        return False
 
     def until_clear(self, session: Session, attempt: Callable[[], T], wait: float) -> T:
         """Call `attempt` under the transaction's lock until it gets through. Waits hold no lock."""
@@ -212,3 +226,12 @@ class Claims:
     def close(self) -> None:
         if self._shared is not None:
             self._shared.close()
+
+
+def _overtaken(shadow: Shadow, holder: Holder, outcome: str) -> ConflictError:
+    found = Conflict(holder.scope, "taken at a later epoch", holder.agent, holder.txn_id)
+    error = ConflictError([found], shadow.id)
+    # Its usual advice is to merge, which cannot help here.
+    advice = "Begin again, and declare that scope to wait for it instead."
+    error.args = (f"conflict: {found}. {outcome}. {advice}",)
+    return error

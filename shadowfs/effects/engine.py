@@ -16,6 +16,7 @@ from shadowfs.core import lifecycle, lock, osfs, status, values
 from shadowfs.core.commit import Receipt
 from shadowfs.core.errors import (
     CommitError,
+    ConflictError,
     InvalidValue,
     RecoveryError,
     ShadowError,
@@ -129,6 +130,9 @@ class Effects:
     def _pass_gate(self, session: Session) -> None:
         try:
             self.claims.advance(session.shadow)
+        except ConflictError as error:
+            session.rollback("conflict", keep=session.keep_conflicted, conflicts=error.conflicts)
+            raise
         except Unavailable as error:
             if not self.claims.spans_hosts:
                 raise CommitError(f"nothing was applied, since {error}") from error

@@ -173,3 +173,24 @@ def test_a_missing_etcd_skips_unless_it_is_required(monkeypatch):
         ) as e:
             require_etcd()
         assert e.type is outcome.Exception
+
+
+@pytest.mark.parametrize("between", [False, True], ids=["two", "three"])
+def test_local_and_shared_claims_in_opposite_orders_do_not_wait_for_each_other(
+    host, etcd_address, between
+):
+    ws = host(etcd_address)
+    ws.tool(effect="read", scopes=["fs:{name}"], name="touch")(lambda name: None)
+    chain = [ws.begin(wait=20) for _ in range(2 + between)]
+    for at in range(1, len(chain)):
+        chain[at - 1].call("touch", str(at))
+        chain[at].call("touch", str(at))
+    first, last = chain[0], chain[-1]
+    last.write_text("a", "kept")
+    last.call("send", "a", "last")
+    first.call("send", "a", "first")
+    with ThreadPoolExecutor() as pool:
+        *others, loser = [pool.submit(txn.commit) for txn in chain]
+    assert [each.exception() for each in others] == [None] * len(others)
+    assert isinstance(loser.exception(), ConflictError)
+    assert (host.sent, ws.status(last.id).kept) == (["first"], True)
