@@ -125,7 +125,8 @@ class Tool:
     def start(self, key: str, arguments: Mapping[str, Any]) -> Any:
         if self.effect != READ:  # What it does to them must not reach a retry or a compensation.
             arguments = copy.deepcopy(arguments)
-        return self.function(**arguments, **({KEY: key} if self.keyed else {}))
+        result = self.function(**arguments, **({KEY: key} if self.keyed else {}))
+        return result if self.effect == READ else _not_lazy(result, self.name)
 
     def start_undo(self, key: str, arguments: Mapping[str, Any], result: Any) -> Any:
         """The compensation gets those of the arguments that it takes."""
@@ -141,7 +142,8 @@ class Tool:
         with suppress(InvalidValue, LimitError):  # One that is not JSON may not bear copying.
             values.dump(result)
             result = copy.deepcopy(result)
-        return self.compensate(result, **{name: offered[name] for name in taken})
+        undone = self.compensate(result, **{name: offered[name] for name in taken})
+        return _not_lazy(undone, f"the compensation of {self.name}")
 
     def may_repeat(self, error: BaseException) -> bool:
         return self.keyed or self.effect == READ or isinstance(error, self.harmless)
@@ -149,6 +151,13 @@ class Tool:
     def pauses(self) -> Iterator[float]:
         for attempt in range(self.retries):
             yield min(self.backoff * 2 ** min(attempt, 30), _MAX_BACKOFF) * random.uniform(0.5, 1)
+
+
+def _not_lazy(result: Any, what: str) -> Any:
+    """A decorator can hide a generator function from the check at registration."""
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise InvalidValue(f"{what} gave a generator, so its work never ran; do not use yield")
+    return result
 
 
 def _parameters(function: object, what: str) -> list[Parameter]:

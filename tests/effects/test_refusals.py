@@ -137,3 +137,13 @@ def test_a_generator_is_no_transaction(ws):
     with pytest.raises(ValueError, match="is a generator"):
         ws.speculate([tool, generator])
     assert ws.transactions() == []
+
+
+def test_a_generator_behind_a_decorator_does_not_pass_for_delivered(ws):
+    def send():
+        yield
+
+    ws.tool(effect="buffered", name="hidden")(lambda: send())
+    (txn := ws.begin()).call("hidden")
+    [left] = txn.commit().effects
+    assert "never ran" in left.error
