@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, MutableMapping
-from contextlib import suppress
 from types import TracebackType
-from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from shadowfs.core import documents, lifecycle, values
 from shadowfs.core.commit import Receipt
 from shadowfs.core.errors import (
     Conflict,
-    ConflictError,
-    FrontierTimeout,
     InvalidValue,
-    ShadowError,
-    TransactionClosed,
 )
 from shadowfs.core.exposing import Exposer
 from shadowfs.core.fingerprint import DIR
@@ -24,8 +19,8 @@ from shadowfs.core.keeper import Keeper
 from shadowfs.core.paths import PathArg
 from shadowfs.core.plan import Change
 from shadowfs.core.session import Session
-from shadowfs.core.status import Effect
 from shadowfs.effects import blocks
+from shadowfs.ending import Ending
 from shadowfs.text import edit as editing
 from shadowfs_mailbox import Mailbox, Message
 from shadowfs_memstore import Memory, Space
@@ -38,8 +33,6 @@ if TYPE_CHECKING:
     from shadowfs.effects.savepoints import Savepoint
     from shadowfs.run.running import Command
 
-T = TypeVar("T")
-
 
 class Transaction:
     """Staged files, memory and messages that commit together or not at all.
@@ -50,13 +43,10 @@ class Transaction:
 
     def __init__(self, session: Session, keeper: Keeper, effects: Callable[[], Effects]) -> None:
         self._session = session
-        self._keeper = keeper
         self._effects = effects
         self._files = session.stager
         self._documents = documents.Staged(session)
-        self._ended_here = False
-        self._is_branch = False
-        self._unsettled: list[Effect] = []
+        self._ending = Ending(session, keeper, effects)
 
     @property
     def id(self) -> str:
@@ -89,43 +79,13 @@ class Transaction:
         traceback: TracebackType | None,
     ) -> None:
         blocks.entered.pop(self.id, None)
-        if self._ended_here:
-            return
-        if error is not None:
-            self._leave_after(error)
-            return
-        try:
-            self.commit()
-        except BaseException as failure:
-            shadow = self._session.shadow
-            if isinstance(failure, FrontierTimeout):
-                self._abandon("timeout", keep=True)  # Nobody is left to try the commit again.
-            elif not isinstance(failure, Exception) and shadow.info.get("gated"):
-                if shadow.outcome is None:  # Its wait was interrupted or cancelled.
-                    self._abandon("error", keep=True)
-            self._tell_what_is_owed(failure)
-            raise
-
-    def _leave_after(self, error: BaseException) -> None:
-        if isinstance(error, ConflictError) and error.txn_id == self.id:
-            self._abandon("conflict", self._session.keep_conflicted, error.conflicts)
-        else:
-            self._abandon("error", keep=False)
-        self._tell_what_is_owed(error)
-
-    def _tell_what_is_owed(self, error: BaseException) -> None:
-        for each in self._unsettled:
-            error.add_note(f"{each.tool} is not settled yet: see ws.effects(), id {each.id}.")
-
-    def _abandon(self, reason: str, keep: bool, conflicts: list[Conflict] | None = None) -> None:
-        with suppress(TransactionClosed):
-            self._end(lambda: self._session.rollback(reason, keep=keep, conflicts=conflicts))
+        self._ending.leave(error)
 
     async def __aenter__(self) -> Self:
         from shadowfs.effects.bridge import in_thread
 
         if self._session.pending is not None:
-            await in_thread(self._session.ready, lambda: self._abandon("error", keep=False))
+            await in_thread(self._session.ready, lambda: self._ending.abandon("error", keep=False))
         return self.__enter__()
 
     async def __aexit__(
@@ -139,25 +99,8 @@ class Transaction:
         self._session.shadow.loop = blocks.running_loop()
         await in_thread(
             lambda: self.__exit__(kind, error, traceback),
-            lambda: self._abandon("error", keep=error is None),
+            lambda: self._ending.abandon("error", keep=error is None),
         )
-
-    def _end(self, work: Callable[[], T]) -> T:
-        shadow = self._session.shadow
-        self._keeper.attended.add(shadow)
-        try:
-            return work()
-        finally:
-            try:
-                if shadow.info.get("gated"):
-                    self._unsettled = self._effects().after(shadow)
-            finally:
-                self._keeper.attended.discard(shadow)
-            self._keeper.ended(shadow)
-
-    def _refuse_branch(self) -> None:
-        if self._is_branch:
-            raise ShadowError("a branch returns its result, and speculate commits the one it chose")
 
     # The ends of a transaction
 
@@ -167,67 +110,16 @@ class Transaction:
         With `merge`, changes to different lines of a text file both land. Buffered calls are
         delivered before it returns.
         """
-        self._refuse_branch()
-        if message is not None:
-            values.name(message, "the message")
-        session = self._session
-        session.ready()
-        try:
-            receipt = self._end(lambda: self._commit(message, merge))
-        finally:
-            # After a timeout nothing was ended here, so a `with` block must still raise.
-            ending = session.shadow.outcome
-            self._ended_here = ending is not None and ending.get("reason") != "timeout"
-        if receipt.changes and session.shadow.info.get("ran"):
-            from shadowfs.run import gitindex
-
-            gitindex.refresh(session.store.tree, session.shadow.info["ran"])
-        if self._unsettled:
-            return self._effects().with_outcome(receipt, self._unsettled)
-        return receipt
-
-    def _commit(self, message: str | None, merge: bool) -> Receipt:
-        session, shadow = self._session, self._session.shadow
-
-        def settle() -> bool:
-            from shadowfs.revise import merging
-
-            # A proposal lands as it was shown, unless its reviewer asks for a merge.
-            wanted = merge or (shadow.options.merge and not shadow.info.get("proposed"))
-            gave_way = self._give_way()
-            return (wanted and merging.merge_all(session)) or gave_way
-
-        def commit() -> Receipt:
-            may_settle = merge or shadow.options.merge or "ran" in shadow.info
-            return session.commit(message, settle if may_settle else None)
-
-        def ungated() -> Receipt | None:
-            return None if shadow.info.get("gated") or shadow.info.get("queued") else commit()
-
-        receipt = lifecycle.while_open(session.store, shadow, ungated)
-        return receipt or self._effects().commit(session, commit)
-
-    def _give_way(self) -> bool:
-        if "ran" not in self._session.shadow.info:
-            return False
-        from shadowfs.run.incidental import give_way
-
-        return give_way(self._session)
+        return self._ending.commit(message, merge)
 
     def rollback(self, reason: str = "explicit") -> None:
         """Drop the staged work. For any reason but explicit or error, the work is kept."""
         values.choice(reason, "reason", lifecycle.REASONS)
-        self._end(lambda: self._session.rollback(reason, keep=reason not in ("explicit", "error")))
-        self._ended_here = True
+        self._ending.rollback(reason, keep=reason not in ("explicit", "error"))
 
     def propose(self, message: str | None = None) -> None:
         """Freeze the work, with no timeout, for somebody else to review and commit."""
-        from shadowfs.revise.proposal import propose
-
-        self._refuse_branch()
-        message = None if message is None else values.name(message, "the message")
-        self._end(lambda: propose(self._session, message))
-        self._ended_here = True
+        self._ending.propose(message)
 
     def extend(self, seconds: float) -> None:
         """Move the timeout later by this many seconds."""
@@ -241,7 +133,7 @@ class Transaction:
 
     def conflicts(self) -> list[Conflict]:
         """The conflicts that a commit would meet now."""
-        self._session.look(self._give_way)
+        self._session.look(self._ending.give_way)
         return self._session.conflicts()
 
     def diff(self) -> str:
@@ -262,7 +154,7 @@ class Transaction:
         """Merge what has changed meanwhile into the staged view. Gives the conflicts left."""
         from shadowfs.revise import merging
 
-        self._session.look(self._give_way)
+        self._session.look(self._ending.give_way)
         self._session.stage(lambda: merging.merge_what_merges(self._session))
         return self.conflicts()
 

@@ -101,10 +101,10 @@ class File(io.BufferedIOBase):
             super().close()
 
     def _keep(self, failure: BaseException) -> None:
-        """The caller may have caught the exception and meant the file to land, so it is not lost."""
+        """The caller may have caught the exception and meant the file to land."""
         own, self._own = self._own, None
         if own is not None:
-            own._end(lambda: own._session.rollback("error", keep=True))
+            own._ending.rollback("error", keep=True)
             logging.getLogger("shadowfs").warning(
                 "%s was not committed, since it was closed during a %s. If it is complete, "
                 "apply it with: shadowfs commit $(shadowfs reopen %s)",

@@ -40,7 +40,7 @@ def atomically(
                 if attempts == 0 or (ending is not None and ending["t"] == "commit"):
                     raise
                 # A compensation that came later could take back what the next attempt does.
-                if txn._unsettled and txn._effects().wait_for_calls(txn._session.shadow):
+                if txn._ending.unsettled and txn._effects().wait_for_calls(txn._session.shadow):
                     raise
                 lifecycle.drop_kept(store, txn.id)
                 if not isinstance(error, ConflictError):

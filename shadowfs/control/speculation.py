@@ -58,7 +58,7 @@ class _Race:
             for _ in self._branches:
                 self._txns.append(txn := self._begin(self._txns[0] if self._txns else None))
                 txn._session.ready()
-                txn._is_branch = True
+                txn._ending.is_branch = True
                 if self._awaited:
                     txn._session.shadow.loop = self._loop
             if not self._abandoned.is_set():
@@ -67,7 +67,7 @@ class _Race:
         except BaseException as error:
             self._abandon()
             for txn in self._txns:
-                txn._tell_what_is_owed(error)
+                txn._ending.tell_what_is_owed(error)
             if notes := getattr(error, "__notes__", None):
                 error.__notes__ = list(dict.fromkeys(notes))  # The winner's block told its own.
             raise
@@ -109,7 +109,7 @@ class _Race:
         conflicts: list[ConflictError] = []
         for at in self._candidates():
             txn = self._txns[at]
-            txn._is_branch, txn._session.keep_conflicted = False, not conflicts
+            txn._ending.is_branch, txn._session.keep_conflicted = False, not conflicts
             try:
                 with txn:
                     txn._session.look(lambda: None)  # A block passes over a rollback in silence.
@@ -141,4 +141,4 @@ class _Race:
                 wait([running])
         for txn in self._txns:
             if txn._session.shadow.info.get("gated"):
-                txn._unsettled = txn._effects().wait_for_calls(txn._session.shadow)
+                txn._ending.unsettled = txn._effects().wait_for_calls(txn._session.shadow)
