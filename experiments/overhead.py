@@ -96,7 +96,7 @@ def checks(costs: dict[Kind, float]) -> list[Check]:
     for effect, scoped in product(("read", "buffered"), (False, True)):
         both = [costs[Kind(effect, scoped, is_async)] for is_async in (False, True)]
         must_show = f"Under 0.01% a {effect} call, {'with a' if scoped else 'no'} scope"
-        measured = f"{share(both[0])}, async {share(both[1])}; commit not counted"
+        measured = f"{share(both[0])}, async {share(both[1])}; in a tight loop"
         found.append(Check(must_show, measured, max(both) < LIMIT))
     return found
 
@@ -131,15 +131,23 @@ def run(world: World, repeats: int = 60, pause: float = 1.0) -> Result:
     bars = {
         str(kind): {
             "call alone": 100 * call[kind, CALLS],
-            "with commit and delivery": 100 * whole[kind, CALLS],
+            "with commit": 100 * whole[kind, CALLS],
         }
         for kind in KINDS
     }
     chart = Chart("Overhead, one call of ten (% of a 1 s tool)", bars, 100 * LIMIT)
     note = (
         f"Shares of a one-second tool, so 0.01% is 100 µs. Medians of {repeats} transactions.\n"
-        "The verdicts use the first column, which counts neither the commit nor the delivery.\n"
-        f"After {pause:g} s of idleness, as a slow tool would cause, a call alone with no scope "
-        f"takes {share(read)} (read)\nor {share(buffered)} (buffered), as a median of five."
+        "The verdicts for a tight loop use the first column, which counts neither the commit nor\n"
+        "the delivery. The last verdict times a call alone, with no scope, after the idleness "
+        "that\n"
+        "a slow tool would cause, as a median of five."
     )
-    return Result("Overhead", rows, checks({k: call[k, CALLS] for k in KINDS}), chart, note)
+    cold = Check(
+        f"Under 0.01% a call after {pause:g} s of idleness",
+        f"{share(read)} read, {share(buffered)} buffered",
+        max(read, buffered) < LIMIT,
+    )
+    return Result(
+        "Overhead", rows, [*checks({k: call[k, CALLS] for k in KINDS}), cold], chart, note
+    )
