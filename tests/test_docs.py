@@ -39,6 +39,12 @@ OUTPUT = {
         "ok  opening the workspace finishes the commit",
         "ok  the workspace's own check finds no problem",
     ],
+    "travel_booking.py": [
+        "Ritz is sold out; cancelled: ['AF2']",
+        "mails:  ['Berlin by LH1']\n",
+        "booked: ['Adlon', 'FR4', 'LH1', 'Roma']",
+        "mails:  ['Berlin by LH1', 'Rome by FR4']",
+    ],
     "quickstart.py": ["src/app.py: print('hello')", "memory: {'step': 1}", "inbox: []"],
 }
 
