@@ -5,6 +5,8 @@ import itertools
 import os
 import shutil
 import traceback
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
@@ -20,10 +22,11 @@ CRASHED = 77
 
 
 def crashes(at, work, call=None):
-    """Run `work` in a child that dies at a call. False if it got to the end."""
+    """Run `work` in a child that dies at a call, or by itself. False if it got to the end."""
     if (pid := os.fork()) == 0:
         try:
-            with Faults().before(at, lambda: os._exit(CRASHED), call=call):
+            die = partial(os._exit, CRASHED)
+            with nullcontext() if at is None else Faults().before(at, die, call=call):
                 work()
             os._exit(0)
         except BaseException:
@@ -113,7 +116,7 @@ def test_a_crash_while_a_failed_commit_is_taken_back_leaves_all_or_nothing(scena
         pytest.skip("needs /proc")
     for at in itertools.count():
         root = clone(tmp_path / "template", tmp_path / "work")
-        crashed = crashes(-1, lambda root=root, at=at: fail_late(root, at))
+        crashed = crashes(None, lambda root=root, at=at: fail_late(root, at))
         assert_whole(root, old, new)
         assert recovered(root) == (new if at == 0 else old), f"a crash {at} calls after the error"
         if not crashed:
@@ -146,7 +149,7 @@ def test_a_crash_at_any_call_of_a_rollback_applies_nothing(reason, tmp_path):
 
     for at in itertools.count():
         root = clone(tmp_path / "template", tmp_path / "work")
-        crashed = crashes(-1, lambda root=root, at=at: roll_back(root, at))
+        crashed = crashes(None, lambda root=root, at=at: roll_back(root, at))
         assert recovered(root) == old
         with shadowfs.Workspace(root) as ws:
             status = [each for each in ws.transactions() if each.agent == "me"][-1]
