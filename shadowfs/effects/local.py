@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from shadowfs.core import epochs, lock, osfs, records
@@ -66,41 +67,47 @@ class LocalFrontier:
     def advance(self, txn_id: str) -> None:
         """Let a transaction through, or raise `Blocked`."""
 
-        def attempt(fd: int) -> Holder | None:
+        def attempt(fd: int) -> list[Holder]:
             if txn_id not in self._claims:
-                return None
+                return []
             who, scopes = self._claims[txn_id]
-            earlier = [
-                holder._replace(scope=scope)
+            earlier = {
+                holder.txn_id: holder._replace(scope=scope)
                 for holder, theirs in self._claims.values()
                 if holder.epoch < who.epoch
                 for scope in scopes
                 if scope in theirs
                 or (scope.startswith(FILES) and any(overlap(scope, each) for each in theirs))
-            ]
-            if earlier:
-                return min(earlier, key=lambda holder: holder.epoch)
-            if any(self._marks.get(scope, self._floor).epoch < who.epoch for scope in scopes):
+            }
+            if not earlier and any(
+                self._marks.get(scope, self._floor).epoch < who.epoch for scope in scopes
+            ):
                 self._append(fd, {"t": "mark", "who": who[:3], "scopes": [*scopes]})
-            return None
+            return sorted(earlier.values(), key=lambda holder: holder.epoch)
 
-        while (holder := self._locked(attempt)) is not None:
-            seen = self._size
-            if not self._is_settled(holder.txn_id):
-                raise Blocked(holder, lambda seconds, size=seen: self._pause(size, seconds))  # type: ignore[misc]
-            self.release(holder.txn_id)
+        while earlier := self._locked(attempt):
+            first, seen = earlier[0], self._size
+            if not self._is_settled(first.txn_id):
+                # Only the next two in the queue wake at a release, and not all who wait.
+                raise Blocked(first, partial(self._pause, seen, earlier[-2:][0].txn_id))
+            self.release(first.txn_id)
 
-    def _pause(self, size: int, seconds: float) -> None:
+    def _pause(self, size: int, txn_id: str, seconds: float) -> None:
+        """Until a transaction's claims are released, or the log is replaced. It may be sooner."""
         until, step = time.monotonic() + min(seconds, _LIVENESS_SECONDS), 0.0005
-        while time.monotonic() < until and os.path.exists(self._path):
-            if os.stat(self._path).st_size != size:
-                return
-            time.sleep(step := min(step * 1.3, 0.01))
+        wanted, news = records.encode(_release(txn_id)), b""
+        with suppress(FileNotFoundError), open(self._path, "rb", buffering=0) as log:
+            log.seek(size)
+            while time.monotonic() < until:
+                info, news = os.fstat(log.fileno()), news + log.read()
+                if wanted in news or not info.st_nlink or info.st_size < size:
+                    return
+                time.sleep(step := min(step * 1.3, 0.01))
 
     def release(self, txn_id: str) -> None:
         def remove(fd: int) -> None:
             if txn_id in self._claims:
-                self._append(fd, {"t": "release", "id": txn_id})
+                self._append(fd, _release(txn_id))
             if self._size > _COMPACT_BYTES + 2 * self._compacted:
                 self._compact()
 
@@ -191,6 +198,10 @@ class LocalFrontier:
                 self._marks.update(dict.fromkeys(record["scopes"], who))
             else:
                 self._floor, self._compacted = who, record["bytes"]
+
+
+def _release(txn_id: str) -> Record:
+    return {"t": "release", "id": txn_id}
 
 
 def _header(floor: Holder, size: int) -> bytes:
