@@ -43,7 +43,7 @@ class Call:
         """Gives the result; for an async tool, something to await."""
         tool = self._tool
         if not tool.is_async:
-            return self._blocking(Bridge())
+            return self._admit() if tool.effect == BUFFERED else self._blocking(Bridge())
         if (loop := blocks.running_loop()) is not None:
             self._shadow.loop = loop
         claims = self._effects.claims
