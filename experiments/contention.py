@@ -116,7 +116,7 @@ def check(shared: Outcome) -> Check:
     )
 
 
-def run(world: World, rounds: int = 10, repeats: int = 5, quote: float = QUOTE_SECONDS) -> Result:
+def run(world: World, rounds: int = 10, repeats: int = 15, quote: float = QUOTE_SECONDS) -> Result:
     names = (PLAIN, CHECKPOINT_KEYS, NO_FRONTIER, SHADOWFS)
     shared = {name: trial(world, name, rounds, shared=True, quote=quote) for name in names}
     turns = [  # In turns, so that a busy moment does not fall on one strategy.
