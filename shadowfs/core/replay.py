@@ -41,17 +41,15 @@ def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> li
     seen: dict[str, Fingerprint] = {}
     remaining: list[Step] = []
     skipped: list[Step] = []
-    old_modes = {step.before: step.old.mode for step in steps if step.old}
+    # The modes that a file has before and after the commit, by its name among the before-images.
+    modes = {step.before: {step.old.mode} for step in steps if step.old}
+    for step in steps:
+        if step.moves and step.new and step.source in modes:
+            modes[step.source].add(step.new.mode)
     for step in steps:
         now = seen.setdefault(step.path, survey.fingerprint(step.path)).state
         rest = _rest_of(step, now, tree.full(step.path), folder)
-        if (
-            verify
-            and rest
-            and now
-            and now.kind == FILE
-            and _was_chmodded(step, rest, now, old_modes)
-        ):
+        if verify and rest and now and now.kind == FILE and _was_chmodded(step, rest, now, modes):
             rest = None if rest.before else Step(step.path, now, now)
         (skipped if rest is None else remaining).append(rest or step)
     for step in remaining:
@@ -102,14 +100,15 @@ def _rest_of(step: Step, now: State | None, full: str, folder: str) -> Step | No
     return None
 
 
-def _was_chmodded(step: Step, rest: Step, now: State, old_modes: dict[str | None, int]) -> bool:
-    """Whether a file with the right bytes has a mode that the commit never gave it."""
+def _was_chmodded(step: Step, rest: Step, now: State, modes: dict[str | None, set[int]]) -> bool:
+    """Whether a file with the right bytes has a mode that the commit never gave it.
+
+    A power cut can keep a moved file's new mode and lose its move, so either name may have either.
+    """
     if rest.before:
-        return step.old is not None and now.mode != step.old.mode
+        return step.old is not None and now.mode not in modes[step.before]
     return (
-        step.moves
-        and step.new is not None
-        and now.mode not in (step.new.mode, old_modes.get(step.source, now.mode))
+        step.moves and step.new is not None and now.mode not in modes.get(step.source, {now.mode})
     )
 
 

@@ -150,6 +150,18 @@ def test_an_edit_after_the_crash_is_left_alone_and_the_rest_applied(save, path, 
         assert (root / status.warnings[0].split()[-1]).read_bytes() == new[0][path][-1]
 
 
+@pytest.mark.parametrize(("mode", "left"), [(0o600, "moved"), (0o640, "a")])
+def test_only_a_mode_that_the_commit_never_gave_stops_a_move(root, mode, left):
+    """A power cut can keep the commit's own chmod, and lose the move that came before it."""
+    (root / "a").write_text("mine")
+    with Faults().crash(0, call="unlink"), shadowfs.Workspace(root).begin() as txn:
+        txn.rename("a", "moved")
+        txn.chmod("moved", 0o600)
+    (root / "a").chmod(mode)
+    shadowfs.Workspace(root).close()
+    assert (contents(root), (root / left).stat().st_mode & 0o777) == ({left: "mine"}, mode)
+
+
 def test_a_directory_removed_after_the_crash_stays_removed_and_the_staged_file_is_kept(root):
     crashed(root, 0)
     shutil.rmtree(root / "d")
