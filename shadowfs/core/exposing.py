@@ -63,14 +63,11 @@ class Exposer:
         """Returns the symlinks that it copied."""
         view, exposure = self._view, self._exposure
         if exposure.covers(top):
+            self._scaffold(top)  # A rename or a deletion of a directory above it took that away.
             return []
         found = [(path, node) for path, node in view.walk(top) if not exposure.covers(path)]
         self._take_bases(top, found)
-        for above in reversed(list(paths.ancestors(top))):
-            if not os.path.lexists(scaffold := exposure.locate(above)):
-                self._made.append(scaffold)
-                osfs.mkdir(scaffold, 0o777)
-                self._hand_down(above, view.get(above))
+        self._scaffold(top)
         for path, node in found:
             if node.kind != SPECIAL and exposure.get(path) is None:
                 self._made.append(exposure.locate(path))
@@ -84,6 +81,13 @@ class Exposer:
                 exposure.place(path, node, None, share=False)
         self._shadow.set("exposed", top, True)
         return [path for path, node in found if node.kind == LINK]
+
+    def _scaffold(self, top: str) -> None:
+        for above in reversed(list(paths.ancestors(top))):
+            if not os.path.lexists(scaffold := self._exposure.locate(above)):
+                self._made.append(scaffold)
+                osfs.mkdir(scaffold, 0o777)
+                self._hand_down(above, self._view.get(above))
 
     def _take_bases(self, top: str, found: list[tuple[str, Node]]) -> None:
         view, stager = self._view, self._stager

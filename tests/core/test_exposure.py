@@ -163,3 +163,13 @@ def test_a_program_cannot_stage_the_state_directory(ws, root):
     with pytest.raises(PathError, match="shadowfs"):
         txn.commit()
     assert (contents(root), ws.check()) == ({}, [])
+
+
+@pytest.mark.parametrize("take_away", ["rename", "delete"])
+def test_a_path_can_be_had_again_after_its_directory_went(ws, root, take_away):
+    (root / "folder").mkdir()
+    with ws.begin() as txn:
+        txn.path("folder/new")
+        txn.rename("folder", "other") if take_away == "rename" else txn.delete("folder")
+        txn.path("folder/new").write_text("here")
+    assert (root / "folder/new").read_text() == "here"
