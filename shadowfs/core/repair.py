@@ -12,6 +12,8 @@ from shadowfs.core.journal import Mark
 from shadowfs.core.layout import FOLDERS, NAME, segment_header
 from shadowfs.core.store import Store
 
+_MAX_GAP = 64 << 20
+
 
 def repair(store: Store) -> list[str]:
     """Returns what was done, in words."""
@@ -90,6 +92,7 @@ class _Repair:
             if not present:
                 journal.append(record, flush=lambda: None)
                 yield f"restored the record of commit {mark.txn_id} from its second copy"
+            self._realign(mark, line)
             return
         self._save(self._layout.mark)
         journal.write_mark(Mark(mark.txn_id, 0, 0, 0), b"")
@@ -101,6 +104,18 @@ class _Repair:
             recovery.hold(folder := self._layout.folder("open", mark.txn_id), [warning])
             osfs.replace(folder, self._layout.folder("kept", mark.txn_id))
             yield warning
+
+    def _realign(self, mark: Mark, line: bytes) -> None:
+        """Put blanks for the bytes lost before the last commit: messages sort by position."""
+        journal = self._store.journal
+        tail, data = journal.tail(), osfs.read(self._layout.journal)
+        if (at := data.rfind(line)) < 0:
+            return
+        if 0 < (gap := mark.start - tail.base - at) <= _MAX_GAP:
+            osfs.write_atomically(self._layout.journal, data[:at] + _blank(gap) + data[at:])
+            at += gap
+        start = tail.base + at
+        journal.write_mark(mark._replace(start=start, end=start + len(line)), line)
 
     def _settle(self) -> Iterator[str]:
         store = self._store

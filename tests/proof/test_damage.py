@@ -112,6 +112,24 @@ def test_the_reader_survives_fuzzing(tmp_path):
             survives(root, new)
 
 
+@pytest.mark.parametrize("lost", [slice(70, 72), slice(70, -400), slice(70, None)], ids=str)
+def test_messages_keep_their_order_after_bytes_are_lost_from_the_journal(root, lost):
+    def send(numbers):
+        with shadowfs.Workspace(root) as ws:
+            for number in numbers:
+                with ws.begin() as txn:
+                    txn.send("you", number)
+            return [message.content for message in ws.inbox("you")]
+
+    send(range(5))
+    data = bytearray((journal := root / ".shadowfs/journal").read_bytes())
+    del data[lost]
+    journal.write_bytes(data)
+    repair.repair(Store(Layout(root)))
+    assert send([5]) == [0, 1, 2, 3, 4, 5]
+    assert check.problems(Store(Layout(root))) == []
+
+
 def test_the_harness_fails_without_the_second_copy(root):
     _, new = crashed(root, 2)
     (root / ".shadowfs/journal.last").unlink()
