@@ -279,6 +279,8 @@ def reap(store: Store, only: str | None = None, wait: float | None = None) -> No
         folder = layout.folder("open", txn_id)
         if (info := peek(folder)) is None:
             _reap_nameless(store, txn_id)
+        elif _lost_its_move(store, folder, info):
+            set_aside(store, txn_id)
         elif _overdue(folder, info) or info.get("committing"):
             try:
                 while_open(store, store.shadow(txn_id), lambda: None, wait=0)
@@ -290,6 +292,20 @@ def reap(store: Store, only: str | None = None, wait: float | None = None) -> No
                 set_aside(store, txn_id)
     if layout.ids("aborting"):
         store.locked(lambda: _reap_aborted(store))
+
+
+def _lost_its_move(store: Store, folder: str, info: Record) -> bool:
+    """Whether a power cut took a finished commit back to `open`, with a log that does not say so.
+
+    Each commit flushes `open`, so only the newest records can be ahead of it.
+    """
+    if info["id"] in store.vetted or folder in _owned or lock.is_locked(folder):
+        return False
+    active = store.tail().base
+    since = max(info["since"], [active, *store.journal.bases(active)][-1])
+    if (record := status.find_ending(store, info["id"], since)) is None:
+        store.vetted.add(info["id"])
+    return record is not None and record["t"] == "commit"
 
 
 def _reap_aborted(store: Store) -> None:
@@ -338,7 +354,7 @@ def new_id() -> str:
 
 
 def set_aside(store: Store, txn_id: str) -> None:
-    """Close a transaction whose log cannot be replayed, and keep all that is in its directory."""
+    """Close a transaction whose log cannot be trusted. Unless it committed, keep all its files."""
     folder = store.layout.folder("open", txn_id)
 
     def end() -> None:

@@ -46,6 +46,7 @@ class Store:
         self.tree = Tree(layout)
         self.lookout: Lookout | None = None
         self.sweep_due = False
+        self.vetted: set[str] = set()  # Open transactions that the journal was searched for.
         self.recovered: deque[str] = deque(maxlen=1000)  # What recovery did here, in words.
         self._lock = lock.Lock(layout.lock)
         self._settled: Tail | None = None

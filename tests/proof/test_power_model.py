@@ -122,3 +122,18 @@ def test_the_harness_fails_without_any_one_kind_of_flush(flush, tmp_path):
         (AssertionError, shadowfs.RecoveryError), match=r"wrong state|torn|sound|is cut"
     ):
         cut_everywhere(MIXED, tmp_path, dropped=FLUSHES[flush])
+
+
+@pytest.mark.parametrize("detached", [False, True])
+def test_a_commit_whose_directory_is_back_in_open_is_still_a_commit(root, tmp_path, detached):
+    """Neither the log nor the move to history is flushed, and a later record can outlast both."""
+    with shadowfs.Workspace(root) as ws:
+        (txn := ws.begin(detached=detached)).write_text("a", "new")
+        log = (folder := root / ".shadowfs/open" / txn.id).joinpath("log").read_bytes()
+        txn.commit()
+        ws.begin().rollback()
+    (root / ".shadowfs/history" / txn.id).rename(folder)
+    (folder / "log").write_bytes(log)
+    with shadowfs.Workspace(root) as ws:
+        assert [each.state for each in ws.transactions()] == ["committed", "rolled_back"]
+        assert (ws.status(txn.id).kept, ws.check(), ws.read_text("a")) == (False, [], "new")
