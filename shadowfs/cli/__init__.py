@@ -24,5 +24,6 @@ def main() -> None:
     from shadowfs.cli.app import app
 
     gc.freeze()
+    gc.set_threshold(50_000)  # The engine's modules have still to load.
     gc.enable()
     app(prog_name="shadowfs")
