@@ -7,7 +7,9 @@ demo: .venv/test.stamp
 	@$(BIN)/python examples/demo.py
 
 test: .venv/test.stamp
-	$(BIN)/pytest -n auto
+	@# Hundreds of commands are started, which is slow if Python is told to write no bytecode.
+	@$(BIN)/python -m compileall -q shadowfs memstore mailbox
+	$(BIN)/pytest -n auto --dist worksteal
 
 torture: .venv/test.stamp
 	SHADOWFS_TORTURE=1 $(BIN)/pytest -s tests/proof

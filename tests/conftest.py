@@ -9,6 +9,17 @@ import shadowfs.workspace  # Before pyfakefs starts, which unloads what is impor
 from tests.etcd_cluster import EtcdCluster, require_etcd
 
 
+def pytest_collection_modifyitems(items):
+    """The proofs fork thousands of times, which is slow once the frameworks are imported."""
+    items.sort(key=lambda item: {"proof": 0, "adapters": 2}.get(item.path.parent.name, 1))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests spend much of their time waiting."""
+    return min((os.cpu_count() or 1) + 1, 8)
+
+
 @pytest.fixture
 def tmp_path(tmp_path, request):
     """The harnesses that copy a tree thousands of times use the disk only in the long suite."""
