@@ -96,6 +96,7 @@ def test_pytest_and_fsspec_find_the_installed_plugins(installed, root):
         "    assert sys.modules[fs.__module__].__file__.startswith(sys.prefix)\n"
     )
     options = ["--disable-plugin-autoload", "-p", "shadowfs", "-p", "fakefs"]
+    options.append(f"--basetemp={root / 'tmp'}")  # Or it would clear away earlier runs' files.
     assert "2 passed" in run(root, installed / "bin/python", "-m", "pytest", *options)
 
 
