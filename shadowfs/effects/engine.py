@@ -151,7 +151,9 @@ class Effects:
         try:
             if shadow.outcome is None and self._store.consistent(lambda: self._was_wiped(shadow)):
                 self._record_again(shadow)
-            left = self.settler.settle(shadow.id, Bridge(shadow.loop))
+            # If it ended here, its shadow knows every claim, and they are all freed below.
+            elsewhere = shadow.outcome is None
+            left = self.settler.settle(shadow.id, Bridge(shadow.loop), release=elsewhere)
         except (OSError, ShadowError) as error:
             # The outcome stands, and must not be hidden by this. The calls stay recorded.
             report(f"the calls of transaction {shadow.id} could not be settled")

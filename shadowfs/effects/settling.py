@@ -99,8 +99,13 @@ class Settler:
                     self._notice_deaths(book, calls)
             return [_effect(call, alone) for call in calls]
 
-    def settle(self, txn_id: str, bridge: Bridge, *, again: bool = False) -> list[Effect]:
-        """Do what is due, and give what is left. With `again`, what has failed is tried too."""
+    def settle(
+        self, txn_id: str, bridge: Bridge, *, again: bool = False, release: bool = True
+    ) -> list[Effect]:
+        """Do what is due, and give what is left. With `again`, what has failed is tried too.
+
+        Without `release`, the caller frees the scopes.
+        """
         with self._holding(txn_id, lock.WAIT) as (book, alone):
             if book is None:
                 return []
@@ -108,7 +113,8 @@ class Settler:
             if alone:
                 self._notice_deaths(book, calls)
                 self._work_through(book, calls, bridge, again)
-                self._finish(book, calls, closed)
+                if self._finish(book, calls, closed) and release:
+                    self._release(txn_id, calls)
             return [_effect(call, alone) for call in calls if call["state"] != DONE]
 
     def _work_through(self, book: Ledger, calls: list[Record], bridge: Bridge, again: bool) -> None:
@@ -128,16 +134,18 @@ class Settler:
                 self.run(book, call, tool, bridge)
             stuck += call["scopes"] if call["state"] != DONE else []
 
-    def _finish(self, book: Ledger, calls: list[Record], closed: bool) -> None:
-        if closed and all(call["state"] == DONE for call in calls):
+    def _finish(self, book: Ledger, calls: list[Record], closed: bool) -> bool:
+        """Remove the ledger if nothing more can be owed."""
+        if finished := closed and all(call["state"] == DONE for call in calls):
             if calls:
                 book.flush()
             book.remove()
             self._troubled.discard(book.txn_id)
-            lease = next((call["ticket"]["lease"] for call in calls if call.get("ticket")), None)
-            self._claims.release(
-                book.txn_id, local=any(call["scopes"] for call in calls), lease=lease
-            )
+        return finished
+
+    def _release(self, txn_id: str, calls: list[Record]) -> None:
+        lease = next((call["ticket"]["lease"] for call in calls if call.get("ticket")), None)
+        self._claims.release(txn_id, local=any(call["scopes"] for call in calls), lease=lease)
 
     def run(self, book: Ledger, call: Record, tool: Tool, bridge: Bridge) -> None:
         """One delivery or compensation, with its retries."""
@@ -218,7 +226,8 @@ class Settler:
             else:
                 book.write(call, state=DONE)
                 self._announce("effect.settled", {**call, "error": f"resolved as {outcome}"})
-            self._finish(book, calls, closed)
+            if self._finish(book, calls, closed):
+                self._release(txn_id, calls)
         return self.settle(txn_id, bridge)
 
     def transactions(self) -> list[str]:

@@ -194,3 +194,9 @@ def test_local_and_shared_claims_in_opposite_orders_do_not_wait_for_each_other(
     assert [each.exception() for each in others] == [None] * len(others)
     assert isinstance(loser.exception(), ConflictError)
     assert (host.sent, ws.status(last.id).kept) == (["first"], True)
+
+
+def test_a_commit_that_delivers_revokes_its_lease_once(host, etcd_address, relay):
+    with host(relay.instead_of(etcd_address, ttl=600)).begin() as txn:
+        txn.call("send", "a", "sent")
+    assert (host.sent, relay.requests.count("lease/revoke")) == (["sent"], 1)
