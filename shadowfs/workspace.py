@@ -278,7 +278,7 @@ class Workspace:
         """Attach to an open transaction by its id, or a unique prefix of it."""
         store = self._live()
         session = self._session(store.shadow(status.complete_id(store, id)))
-        session.look(lambda: None)
+        session.require_open()
         return Transaction(session, self._keeper, self._engine)
 
     def transactions(self) -> list[Status]:

@@ -6,10 +6,11 @@ import click
 
 from shadowfs.cli import output
 from shadowfs.cli.app import Call, command, one_of
+from shadowfs.cli.transactions import which
 
 
 @command(txn=False)
-@click.argument("which", metavar="[ID]", required=False)
+@which
 @click.option("--done", is_flag=True, help="It took effect, or you saw to it.")
 @click.option("--drop", is_flag=True, help="It is not wanted any more.")
 @click.option("--retry", is_flag=True, help="Let resume_effects() make it again.")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from shadowfs.core import lifecycle, turn
+from shadowfs.core import lifecycle, turn, values
 from shadowfs.core.errors import ConflictError, InvalidValue
 from shadowfs.core.store import Store
 from shadowfs.effects import blocks
@@ -23,7 +22,7 @@ def atomically(
     attempts: int,
     retry_on: tuple[type[BaseException], ...],
 ) -> T:
-    require_body(fn)
+    values.require_body(fn)
     retried: tuple[type[BaseException], ...] = (ConflictError, *retry_on)
     priority, needed = turn.Turn(store.layout), set[str]()
     try:
@@ -53,11 +52,6 @@ def atomically(
                 needed.update(txn._session.shadow.bases, txn._session.shadow.expected)
     finally:
         priority.release()
-
-
-def require_body(fn: object) -> None:
-    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-        raise InvalidValue(f"{fn!r} is a generator, which does nothing when it is called")
 
 
 def finished(result: T) -> T:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shadowfs.control.retrying import finished, require_body
-from shadowfs.core import lifecycle
+from shadowfs.control.retrying import finished
+from shadowfs.core import lifecycle, values
 from shadowfs.core.errors import ConflictError, InvalidValue, TransactionClosed
 from shadowfs.effects import blocks, bridge
 from shadowfs.effects.bridge import Bridge
@@ -29,7 +29,7 @@ def speculate(begin: Begin, branches: object, choose: object) -> Any:
     if bridge.is_async(choose):
         raise InvalidValue("choose must be a plain function; await the score inside each branch")
     for each in branches:
-        require_body(each)
+        values.require_body(each)
     race = _Race(begin, branches, choose if callable(choose) else None)
     return race.run_async() if any(map(bridge.is_async, branches)) else race.run()
 
@@ -85,7 +85,7 @@ class _Race:
             if self._loop is not None and not self._awaited:
                 finished(result)  # The loop that it belongs to is blocked by this very race.
             result = self._ways[at].finish(result)
-            txn._session.look(lambda: None)  # One that gave up has not succeeded.
+            txn._session.require_open()  # One that gave up has not succeeded.
             return result
         except BaseException:
             self._drop(at)
@@ -112,7 +112,7 @@ class _Race:
             txn._ending.is_branch, txn._session.keep_conflicted = False, not conflicts
             try:
                 with txn:
-                    txn._session.look(lambda: None)  # A block passes over a rollback in silence.
+                    txn._session.require_open()  # A block passes over a rollback in silence.
             except ConflictError as error:
                 conflicts.append(error)
                 continue

@@ -32,7 +32,7 @@ def problems(store: Store) -> list[str]:
 def _damaged_ledgers(layout: Layout) -> Iterator[str]:
     for txn_id in layout.ids("effects"):
         with suppress(FileNotFoundError):
-            if records.whole(osfs.read(f"{layout.state}/effects/{txn_id}")) is None:
+            if records.whole(osfs.read(layout.folder("effects", txn_id))) is None:
                 yield f"{NAME}/effects/{txn_id}"
 
 

@@ -114,10 +114,15 @@ def disown_all() -> None:
         lock.release(_owned.popitem()[1])
 
 
+def _has_owner(folder: str) -> bool:
+    """Whether a live process, this one or another, holds a transaction's directory."""
+    return folder in _owned or lock.is_locked(folder)
+
+
 def _overdue(folder: str, info: Record) -> str | None:
     """Why a transaction must be rolled back without being asked, if it must."""
     unowned = (info["options"]["detached"] and not info.get("queued")) or info.get("proposed")
-    if not (unowned or folder in _owned or lock.is_locked(folder)):
+    if not (unowned or _has_owner(folder)):
         return "server_restart"
     if runs := info.get("runs"):
         # No timeout ends a running command. What a killed one wrote so far must not be committed.
@@ -299,7 +304,7 @@ def _lost_its_move(store: Store, folder: str, info: Record) -> bool:
 
     Each commit flushes `open`, so only the newest records can be ahead of it.
     """
-    if info["id"] in store.vetted or folder in _owned or lock.is_locked(folder):
+    if info["id"] in store.vetted or _has_owner(folder):
         return False
     active = store.tail().base
     since = max(info["since"], [active, *store.journal.bases(active)][-1])
@@ -331,7 +336,7 @@ def _reap_nameless(store: Store, txn_id: str) -> None:
             set_aside(store, txn_id)
         elif names or time.time() - os.stat(folder).st_mtime > 60:
             # begin() locks the directory before it makes the log, and until that is written.
-            if folder in _owned or lock.is_locked(folder):
+            if _has_owner(folder):
                 return
             if names and os.path.getsize(f"{folder}/{LOG}"):
                 set_aside(store, txn_id)

@@ -86,7 +86,7 @@ def release(fd: int) -> None:
     _descriptors.discard(fd)
     try:
         # A child between fork and exec has a copy of the descriptor, so closing is not enough.
-        fcntl.flock(fd, fcntl.LOCK_UN)
+        unlock(fd)
     finally:
         os.close(fd)
 
@@ -141,7 +141,7 @@ class Guard:
     def _leave(self) -> None:
         if self._thread == threading.get_ident():
             if (fd := self.fd) is not None:
-                fcntl.flock(fd, fcntl.LOCK_UN)
+                unlock(fd)
                 _descriptors.discard(fd)
                 self.fd = None
                 os.close(fd)

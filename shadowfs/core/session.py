@@ -123,6 +123,9 @@ class Session:
     def conflicts(self) -> list[Conflict]:
         return self.look(lambda: versions.explain(self.view, self.check().found.values()))
 
+    def require_open(self) -> None:
+        self.look(lambda: None)
+
     def require_unfrozen(self) -> None:
         if self.shadow.info.get("proposed"):
             raise TransactionClosed(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import math
 from collections.abc import Sequence
@@ -85,3 +86,9 @@ def errors(value: object, what: str) -> tuple[type[BaseException], ...]:
     if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
         raise InvalidValue(f"{what} must be exception classes, not {value!r}")
     return kinds
+
+
+def require_body(function: object, what: str | None = None) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        subject = what or repr(function)
+        raise InvalidValue(f"{subject} is a generator, which does nothing when it is called")

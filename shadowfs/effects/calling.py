@@ -67,7 +67,7 @@ class Call:
             with suppress(Exception):  # The last try's error is the one that is raised.
                 return await self._tool.start(self._key, self._arguments)
             await asyncio.sleep(pause)
-            self._session.look(lambda: None)
+            self._session.require_open()
         return await self._tool.start(self._key, self._arguments)
 
     def _blocking(self, way: Bridge) -> Any:
@@ -123,7 +123,7 @@ class Call:
                     raise
                 if way.cancelled.wait(pause):
                     raise
-            self._session.look(lambda: None)
+            self._session.require_open()
 
     def _compensated(self, way: Bridge) -> Any:
         effects, session = self._effects, self._session

@@ -16,7 +16,7 @@ from shadowfs.core.shadow import Shadow, peek
 from shadowfs.core.status import SCOPE
 from shadowfs.core.store import Store
 from shadowfs.effects import blocks, ledger, scopes
-from shadowfs.effects.frontier import Blocked, Holder, Overtaken, Unavailable
+from shadowfs.effects.frontier import Blocked, Holder, NoLease, Overtaken, Unavailable
 from shadowfs.effects.local import LocalFrontier
 
 if TYPE_CHECKING:
@@ -119,8 +119,10 @@ class Claims:
 
         Every circle of waits has such a step, even one that passes through other hosts.
         """
+        if not status.scopes(ours, SHARED):
+            return False
         seen: set[str] = set()
-        while status.scopes(ours, SHARED) and txn_id not in seen:
+        while txn_id not in seen:
             seen.add(txn_id)
             theirs = peek(self._store.layout.folder("open", txn_id)) or {}
             if not theirs.get("waiting"):
@@ -139,7 +141,7 @@ class Claims:
         def tell(holder: Holder | None) -> None:
             waiting = holder and holder.txn_id
             if shadow.outcome is None and shadow.info.get("waiting") != waiting:
-                with suppress(OSError):  # Only `status` reads it.
+                with suppress(OSError):  # It is a hint, for `status` and for finding circles.
                     shadow.note(waiting=waiting)
 
         def once() -> T:
@@ -202,11 +204,7 @@ class Claims:
         who = Holder(txn_id, agent, ticket["epoch"])
         try:
             self.shared.advance(who, ticket["scopes"])
-        except Unavailable as error:
-            from shadowfs.effects.cluster import NoLease
-
-            if not isinstance(error, NoLease):
-                raise
+        except NoLease:
             self._leases[txn_id] = lease = self.shared.lease(txn_id)
             try:
                 self.shared.claim(who, lease, ticket["scopes"])

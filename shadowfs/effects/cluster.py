@@ -10,7 +10,7 @@ from typing import Any
 
 from shadowfs.core.errors import ShadowError
 from shadowfs.effects.address import Address
-from shadowfs.effects.frontier import Unavailable
+from shadowfs.effects.frontier import NoLease, Unavailable
 
 try:
     import requests
@@ -36,10 +36,6 @@ _ADVICE = {
 
 class _Failed(Exception):
     """One try at one member."""
-
-
-class NoLease(Unavailable):
-    pass
 
 
 class LeaseExists(Unavailable):

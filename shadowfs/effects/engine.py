@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
@@ -25,7 +24,7 @@ from shadowfs.core.errors import (
 )
 from shadowfs.core.keeper import Keeper, report
 from shadowfs.core.session import Session
-from shadowfs.core.shadow import Shadow
+from shadowfs.core.shadow import LOG, Shadow
 from shadowfs.core.status import Effect
 from shadowfs.core.store import Store
 from shadowfs.effects import blocks, ledger, settling
@@ -184,8 +183,7 @@ class Effects:
         """`git clean -fdx` took the ledger, but this process still knows what it called."""
         calls = [shadow.calls.pop(key) for key in list(shadow.calls)]
         if owed := [call for call in calls if call["action"] == COMPENSATE]:
-            path = os.path.join(self._store.layout.root, ledger.path_of(shadow.id))
-            osfs.write_atomically(path, ledger.encode(owed))
+            osfs.write_atomically(ledger.locate(self._store.layout, shadow.id), ledger.encode(owed))
 
     def with_outcome(self, receipt: Receipt, left: list[Effect]) -> Receipt:
         notes = [
@@ -200,7 +198,7 @@ class Effects:
         """Compensate the calls that a savepoint or a discard has taken out of a transaction."""
         with suppress(FileNotFoundError, TransactionClosed):
             if self._store.durable:  # Or a power cut could give a detached one its calls back.
-                osfs.flush([session.shadow.locate("log")])
+                osfs.flush([session.shadow.locate(LOG)])
             with self.settler.open(session.shadow.id) as book:
                 until = time.monotonic() + lock.WAIT
                 while (
@@ -208,7 +206,7 @@ class Effects:
                 ):
                     time.sleep(0.002)
                 if ours and book.is_current:
-                    self.settler.undo_now(book, keys, lambda: Bridge(session.shadow.loop))
+                    self.settler.undo_now(book, keys, Bridge(session.shadow.loop))
         self.after(session.shadow)
 
     # For a later process

@@ -23,8 +23,8 @@ from urllib.parse import quote
 
 from shadowfs.core.errors import LimitError, ShadowError
 from shadowfs.effects.address import Address
-from shadowfs.effects.cluster import Cluster, Json, LeaseExists, NoLease
-from shadowfs.effects.frontier import Blocked, Holder, Overtaken, Unavailable
+from shadowfs.effects.cluster import Cluster, Json, LeaseExists
+from shadowfs.effects.frontier import Blocked, Holder, NoLease, Overtaken, Unavailable
 
 MAX_SCOPES = 40  # etcd allows 128 operations in one of its transactions.
 _MAX_TTL = 9_000_000_000  # etcd's.

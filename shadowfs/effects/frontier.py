@@ -47,3 +47,7 @@ class Blocked(Exception):
 
 class Unavailable(ShadowError, ConnectionError):
     """The shared frontier cannot vouch for a claim: it is out of reach, or the lease has ended."""
+
+
+class NoLease(Unavailable):
+    """It was reached, and the lease has ended."""

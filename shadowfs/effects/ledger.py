@@ -17,6 +17,7 @@ from shadowfs.core import fingerprint, lock, osfs, records
 from shadowfs.core.errors import RecoveryError
 from shadowfs.core.layout import NAME, Layout
 from shadowfs.core.records import Record
+from shadowfs.core.shadow import LOG
 
 FOLDER = "effects"
 DELIVER, COMPENSATE = "deliver", "compensate"
@@ -27,6 +28,10 @@ FAILED, IN_DOUBT, DONE = "failed", "in_doubt", "done"
 
 def path_of(txn_id: str) -> str:
     return f"{NAME}/{FOLDER}/{txn_id}"
+
+
+def locate(layout: Layout, txn_id: str) -> str:
+    return layout.folder(FOLDER, txn_id)
 
 
 def encode(calls: Iterable[Record]) -> bytes:
@@ -46,16 +51,20 @@ def unsettled(data: bytes, txn_id: str) -> dict[str, Record]:
     return {key: call for key, call in calls.items() if call["state"] != DONE}
 
 
+def read(layout: Layout, txn_id: str) -> dict[str, Record]:
+    """The unsettled calls, without the ledger's lock."""
+    return unsettled(osfs.read(locate(layout, txn_id)), txn_id)
+
+
 def is_closed(layout: Layout, txn_id: str) -> bool:
     # In the order in which the directory moves, so that it cannot slip past.
-    logs = (f"{layout.folder(stage, txn_id)}/log" for stage in ("open", "aborting"))
+    logs = (f"{layout.folder(stage, txn_id)}/{LOG}" for stage in ("open", "aborting"))
     return not any(map(os.path.exists, logs))
 
 
 def is_settled(layout: Layout, txn_id: str) -> bool:
     try:
-        closed = is_closed(layout, txn_id)
-        return closed and not unsettled(osfs.read(f"{layout.root}/{path_of(txn_id)}"), txn_id)
+        return is_closed(layout, txn_id) and not read(layout, txn_id)
     except FileNotFoundError:
         return True
     except RecoveryError:
@@ -67,7 +76,7 @@ class Ledger:
 
     def __init__(self, layout: Layout, txn_id: str, *, durable: bool, create: bool = False) -> None:
         self.txn_id = txn_id
-        self._path = f"{layout.root}/{path_of(txn_id)}"
+        self._path = locate(layout, txn_id)
         self._durable = durable
         self._trimmed = create  # Only a ledger that outlived its writer can have a hole.
         self._appending = lock.Lock(f"{layout.state}/{FOLDER}/.lock")

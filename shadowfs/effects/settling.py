@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
@@ -235,8 +234,8 @@ class Settler:
 
         def epoch(txn_id: str) -> int:
             with suppress(FileNotFoundError, ShadowError):
-                data = osfs.read(os.path.join(self._store.layout.root, ledger.path_of(txn_id)))
-                return min((c["epoch"] for c in ledger.unsettled(data, txn_id).values()), default=0)
+                calls = ledger.read(self._store.layout, txn_id).values()
+                return min((call["epoch"] for call in calls), default=0)
             return 0
 
         return sorted(self._store.layout.ids(ledger.FOLDER), key=epoch)
@@ -253,12 +252,12 @@ class Settler:
                     "resume_effects() or resolve_effect()."
                 )
 
-    def undo_now(self, book: Ledger, chosen: Collection[str], bridge: Callable[[], Bridge]) -> None:
+    def undo_now(self, book: Ledger, chosen: Collection[str], bridge: Bridge) -> None:
         """Compensate calls of a transaction that stays open, and that no longer holds them."""
         for call in reversed(book.calls().values()):
             tool = self._tools.by_name.get(call["tool"])
             if call["id"] in chosen and call["state"] == PENDING and tool is not None:
-                self.run(book, call, tool, bridge())
+                self.run(book, call, tool, bridge)
 
 
 def unknown(effect_id: object) -> InvalidValue:

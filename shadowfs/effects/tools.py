@@ -163,8 +163,7 @@ def _not_lazy(result: Any, what: str) -> Any:
 def _parameters(function: object, what: str) -> list[Parameter]:
     if not callable(function):
         raise InvalidValue(f"{what} must be a function, not {function!r}")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise InvalidValue(f"{what} is a generator, which does nothing when it is called")
+    values.require_body(function, what)
     try:
         return list(inspect.signature(function).parameters.values())
     except ValueError:
