@@ -7,7 +7,7 @@ import sys
 import time
 
 import shadowfs
-from benchmarks.harness import interleaved, milliseconds, report
+from benchmarks.harness import git, interleaved, milliseconds, report
 
 SIZE = 4096
 
@@ -49,23 +49,21 @@ def transaction(ws, names, data):
             txn.write_bytes(name, data)
 
 
-def git(root, *arguments):
-    settings = ["core.fsync=all", "user.name=bench", "user.email=bench@example.com", "gc.auto=0"]
-    options = [word for setting in settings for word in ("-c", setting)]
-    subprocess.run(["git", "-C", root, *options, *arguments], check=True, capture_output=True)
+def durable_git(root, *arguments):
+    git(root, "-c", "core.fsync=all", *arguments)
 
 
 def git_commit(root, names):
     for name in names:
         (root / name).write_bytes(text())  # Equal files would be one object to git.
-    git(root, "add", "-A")
-    git(root, "commit", "-m", "change")
+    durable_git(root, "add", "-A")
+    durable_git(root, "commit", "-m", "change")
 
 
 def replace(top, count, repeats, target):
     for name in ("shadowfs", "careful", "plain", "git"):
         names = prepare(top / name, count)
-    git(top / "git", "init")
+    durable_git(top / "git", "init")
     database = sqlite3.connect(top / "files.db")
     database.execute("pragma synchronous=full")
     database.execute("create table files (name text primary key, data blob)")

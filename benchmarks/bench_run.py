@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import shadowfs
-from benchmarks.harness import interleaved, milliseconds, report, timed
+from benchmarks.harness import git, interleaved, milliseconds, report, timed
 
 PER_DIRECTORY = 50
 
@@ -18,11 +18,6 @@ def fill(root, files):
             directory.mkdir(parents=True)
         (directory / f"module{number}.py").write_text(f"value = {number}\n" * 60)
     return root
-
-
-def git(root, *arguments):
-    settings = ["-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
-    subprocess.run(["git", *settings, *arguments], cwd=root, check=True, capture_output=True)
 
 
 def large_tree(directory):

@@ -2,7 +2,13 @@
 
 import os
 import statistics
+import subprocess
 import time
+
+
+def git(root, *arguments):
+    settings = ["-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
+    subprocess.run(["git", *settings, *arguments], cwd=root, check=True, capture_output=True)
 
 
 def timed(work):

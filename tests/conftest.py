@@ -7,6 +7,7 @@ import pytest
 import shadowfs
 import shadowfs.workspace  # Before pyfakefs starts, which unloads what is imported under it.
 from tests.etcd_cluster import EtcdCluster, require_etcd
+from tests.support import TORTURE
 
 
 def pytest_collection_modifyitems(items):
@@ -23,7 +24,7 @@ def pytest_xdist_auto_num_workers():
 @pytest.fixture
 def tmp_path(tmp_path, request):
     """The harnesses that copy a tree thousands of times use the disk only in the long suite."""
-    wanted = request.node.get_closest_marker("in_memory") and not os.environ.get("SHADOWFS_TORTURE")
+    wanted = request.node.get_closest_marker("in_memory") and not TORTURE
     if wanted and os.access("/dev/shm", os.W_OK):
         with tempfile.TemporaryDirectory(dir="/dev/shm") as path:
             yield Path(path)

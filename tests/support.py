@@ -5,10 +5,21 @@ import pickle
 import stat
 import subprocess
 import sys
+import sysconfig
+import time
 import traceback
 from pathlib import Path
 
 NOBODY = 65534
+TORTURE = bool(os.environ.get("SHADOWFS_TORTURE"))
+
+
+def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return found
 
 
 def populate(root, files):
@@ -48,6 +59,12 @@ def contents(root):
         for name, entry in snapshot(root).items()
         if entry[0] == "file"
     }
+
+
+def shell_env():
+    """A user's environment: the installed command is on the path, and no transaction is set."""
+    env = {name: value for name, value in os.environ.items() if name != "SHADOWFS_TXN"}
+    return {**env, "PATH": os.pathsep.join([sysconfig.get_path("scripts"), env["PATH"]])}
 
 
 def cli(root, *arguments, input=b"", env=None, check=True):

@@ -12,11 +12,12 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 import textwrap
 from pathlib import Path
 
 import pytest
+
+from tests.support import shell_env
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -63,12 +64,10 @@ def blocks(text):
 
 
 def run(command, directory, where):
-    env = {name: value for name, value in os.environ.items() if name != "SHADOWFS_TXN"}
-    env["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), env["PATH"]])
     done = subprocess.run(
         command,
         cwd=directory,
-        env=env,
+        env=shell_env(),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -13,6 +13,7 @@ ERRORS = {
     "CommitError",
     "ConflictError",
     "EditError",
+    "FrontierTimeout",
     "LimitError",
     "PathError",
     "RecoveryError",
@@ -20,16 +21,7 @@ ERRORS = {
     "TransactionClosed",
 }
 OBJECTS = {"Transaction", "TransactionCoordinator", "Workspace"}
-RECORDS = {
-    "Change",
-    "Conflict",
-    "Effect",
-    "Event",
-    "FrontierTimeout",
-    "Message",
-    "Receipt",
-    "Status",
-}
+RECORDS = {"Change", "Conflict", "Effect", "Event", "Message", "Receipt", "Status"}
 
 
 def test_the_exported_names_are_exactly_these():

@@ -12,7 +12,7 @@ import pytest
 from shadowfs import ShadowError, TransactionClosed, Workspace
 from shadowfs.core import clock
 from shadowfs.core.layout import Layout
-from tests.support import contents, in_child
+from tests.support import contents, in_child, until
 
 HOLDER = """
 import os, sys, shadowfs
@@ -45,13 +45,6 @@ def is_kept(root, txn_id):
     return any(path.is_file() and path.read_bytes() == b"precious work" for path in files)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return condition()
-
-
 def test_the_timeout_is_sixty_seconds_unless_extended_or_none(fake_ws):
     txn = fake_ws.begin("a")
     txn.write_text("f", "")
@@ -77,7 +70,7 @@ def test_the_timeout_fires_with_nobody_calling_in_and_keeps_the_work(ws, root):
     extended.extend(60)
     txn = ws.begin(timeout=0.5)
     txn.write_text("f", "precious work")
-    assert eventually(lambda: is_kept(root, txn.id))
+    assert until(lambda: is_kept(root, txn.id))
     assert outcome(ws, txn.id) == ("rolled_back", "timeout")
     assert outcome(ws, extended.id) == ("open", None)
     for call in (txn.commit, txn.listdir, lambda: txn.extend(60), lambda: txn.send("b", 1)):
@@ -165,7 +158,7 @@ def test_the_timeout_fires_in_a_forked_child(ws, root):
     def child():
         txn = ws.begin(timeout=0.3)
         txn.write_text("f", "precious work")
-        return eventually(lambda: is_kept(root, txn.id))
+        return until(lambda: is_kept(root, txn.id))
 
     assert in_child(child)
 

@@ -9,8 +9,8 @@ import pytest
 import shadowfs
 from shadowfs.core.keeper import Keeper
 from shadowfs.testing import Faults
-from tests.effects.world import World, background, owed, until
-from tests.support import contents, unprivileged
+from tests.effects.world import World, background, owed
+from tests.support import contents, unprivileged, until
 
 UNDONE = ["book a", "book b", "cancel b", "cancel a"]
 

@@ -15,9 +15,7 @@ from shadowfs.testing import Faults
 from tests.effects.world import World, die, killed, owed
 from tests.proof.disk import Disk
 from tests.proof.processes import Child
-from tests.support import contents
-
-TORTURE = bool(os.environ.get("SHADOWFS_TORTURE"))
+from tests.support import TORTURE, contents
 
 
 def opened(root, world, **args):

@@ -11,9 +11,9 @@ import pytest
 import shadowfs
 from shadowfs.core import recovery
 from shadowfs.effects import local
-from tests.effects.world import background, die, killed, until, waiters
+from tests.effects.world import background, die, killed, waiters
 from tests.proof.processes import Child
-from tests.support import cli, contents
+from tests.support import cli, contents, until
 
 
 @pytest.fixture

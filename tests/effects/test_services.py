@@ -3,10 +3,10 @@
 import json
 import socket
 
-from tests.effects.world import background, until, waiters
+from tests.effects.world import background, waiters
 from tests.service.http.server import Server
 from tests.service.mcp.clients import over_stdio
-from tests.support import contents
+from tests.support import contents, until
 
 
 def test_agents_queue_across_http_mcp_and_the_library(ws, root):

@@ -9,8 +9,8 @@ import pytest
 import shadowfs
 from shadowfs.effects import calling
 from shadowfs.effects.bridge import Bridge
-from tests.effects.world import background, owed, until
-from tests.support import cli
+from tests.effects.world import background, owed
+from tests.support import cli, until
 
 
 def kinds(ws):

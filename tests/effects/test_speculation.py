@@ -3,8 +3,8 @@ import threading
 import pytest
 
 import shadowfs
-from tests.effects.world import background, die, killed, owed, until, waiters
-from tests.support import contents
+from tests.effects.world import background, die, killed, owed, waiters
+from tests.support import contents, until
 
 
 def branch(name, meanwhile=lambda txn: None):

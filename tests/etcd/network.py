@@ -5,18 +5,9 @@ import json
 import re
 import socket
 import threading
-import time
 from base64 import b64decode, b64encode
 
 from tests.etcd_cluster import address_of
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
-    return found
 
 
 def prefix_of(address):

@@ -7,7 +7,6 @@ import contextlib
 import http.server
 import itertools
 import json
-import os
 import random
 import signal
 import subprocess
@@ -15,12 +14,12 @@ import sys
 import threading
 from pathlib import Path
 
-from tests.etcd.network import Relay, until
+from tests.etcd.network import Relay
 from tests.etcd_cluster import EtcdCluster, require_etcd
-from tests.support import contents
+from tests.support import TORTURE, contents, until
 
 HOSTS = ("east", "west", "north")
-ROUNDS = 12 if os.environ.get("SHADOWFS_TORTURE") == "1" else 0
+ROUNDS = 12 if TORTURE else 0
 
 
 class Service(http.server.ThreadingHTTPServer):

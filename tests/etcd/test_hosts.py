@@ -10,8 +10,9 @@ import pytest
 from shadowfs import ConflictError, FrontierTimeout, ShadowError
 from shadowfs.core.errors import LimitError
 from shadowfs.effects.frontier import Unavailable
-from tests.etcd.network import prefix_of, stored, until
+from tests.etcd.network import prefix_of, stored
 from tests.etcd_cluster import address_of, free_ports, require_etcd
+from tests.support import until
 
 try:
     from shadowfs.effects import etcd
@@ -64,7 +65,7 @@ def test_a_waiter_is_woken_by_its_watch(host, etcd_cluster, relay, monkeypatch):
     holder, other = host(address).begin(scopes=["crm:a"]), host(relay.instead_of(address, ttl=600))
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(other.begin, scopes=["crm:a"], wait=40)
-        until(lambda: "kv/range" in relay.requests)
+        until(lambda: "kv/range" in relay.requests, 30)
         holder.commit()
         assert waiter.result(20).epoch > holder.epoch
     assert relay.requests.count("watch") == 1

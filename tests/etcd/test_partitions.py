@@ -4,8 +4,8 @@ import pytest
 
 from shadowfs import CommitError, FrontierTimeout
 from shadowfs.effects.frontier import Unavailable
-from tests.etcd.network import end_leases, stored, until
-from tests.support import contents
+from tests.etcd.network import end_leases, stored
+from tests.support import contents, until
 
 
 def work(ws, bookings):
@@ -164,4 +164,4 @@ def test_a_release_that_failed_is_made_when_etcd_is_back(host, etcd_cluster, etc
     txn.rollback()
     assert stored(etcd_cluster, etcd_address, "claims/")
     relay.heal()
-    until(lambda: not stored(etcd_cluster, etcd_address, "claims/"))
+    until(lambda: not stored(etcd_cluster, etcd_address, "claims/"), 30)

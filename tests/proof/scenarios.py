@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import shadowfs
-from tests.support import populate, snapshot
+from tests.support import TORTURE, populate, snapshot
 
-TORTURE = bool(os.environ.get("SHADOWFS_TORTURE"))
 FILES = {"a": "old a\n", "b": "old b\n", "d/x": "old x\n", "d/e/y": "old y\n"}
 
 

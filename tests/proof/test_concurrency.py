@@ -13,8 +13,8 @@ import shadowfs
 from shadowfs.core import conflicts, lock
 from shadowfs.testing import Faults
 from tests.proof.processes import Child, shared_numbers
-from tests.proof.scenarios import MIXED, TORTURE, recovered
-from tests.support import contents
+from tests.proof.scenarios import MIXED, recovered
+from tests.support import TORTURE, contents
 
 PROCESSES, THREADS, OPENING = 8, 2, 1000
 TELLERS = range(PROCESSES * THREADS)

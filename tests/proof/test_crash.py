@@ -13,8 +13,8 @@ import pytest
 import shadowfs
 from shadowfs.core import journal, replay
 from shadowfs.testing import Faults
-from tests.proof.scenarios import MIXED, SCENARIOS, TORTURE, assert_whole, clone, recovered
-from tests.support import contents, populate
+from tests.proof.scenarios import MIXED, SCENARIOS, assert_whole, clone, recovered
+from tests.support import TORTURE, contents, populate
 
 pytestmark = pytest.mark.in_memory
 every_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: each.name)

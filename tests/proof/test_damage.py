@@ -12,8 +12,8 @@ from shadowfs.core import check, records, repair
 from shadowfs.core.layout import Layout
 from shadowfs.core.store import Store
 from shadowfs.testing import Faults
-from tests.proof.scenarios import MIXED, TORTURE, clone, recovered, state
-from tests.support import cli, contents
+from tests.proof.scenarios import MIXED, clone, recovered, state
+from tests.support import TORTURE, cli, contents
 
 pytestmark = pytest.mark.in_memory
 STRIDE = 1 if TORTURE else 41

@@ -10,8 +10,8 @@ import pytest
 import shadowfs
 from shadowfs.core import replay
 from shadowfs.testing import Faults
-from tests.proof.scenarios import MIXED, SCENARIOS, TORTURE, clone, recovered, state
-from tests.support import contents, populate
+from tests.proof.scenarios import MIXED, SCENARIOS, clone, recovered, state
+from tests.support import TORTURE, contents, populate
 
 pytestmark = pytest.mark.in_memory
 CODES = [errno.ENOSPC, errno.EIO, errno.EACCES]

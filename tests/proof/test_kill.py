@@ -9,7 +9,7 @@ import shadowfs
 from shadowfs.core import lock, replay
 from tests.proof import writer
 from tests.proof.processes import Child, shared_numbers
-from tests.proof.scenarios import TORTURE
+from tests.support import TORTURE
 
 AGENTS = ["ant", "bee", "cat"]
 

@@ -15,7 +15,8 @@ from shadowfs.core import osfs, replay
 from tests.proof import writer
 from tests.proof.images import instant, mounted, with_image
 from tests.proof.processes import Child, shared_numbers
-from tests.proof.scenarios import MIXED, TORTURE, clone, recovered, state
+from tests.proof.scenarios import MIXED, clone, recovered, state
+from tests.support import TORTURE
 
 CUTS_IN_A_ROW = 5
 

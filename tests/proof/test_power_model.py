@@ -13,7 +13,8 @@ import shadowfs
 from shadowfs.core import osfs
 from shadowfs.testing import Faults
 from tests.proof.disk import Disk
-from tests.proof.scenarios import MIXED, SCENARIOS, TORTURE, assert_whole, recovered
+from tests.proof.scenarios import MIXED, SCENARIOS, assert_whole, recovered
+from tests.support import TORTURE
 
 pytestmark = [
     pytest.mark.in_memory,

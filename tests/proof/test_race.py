@@ -19,8 +19,7 @@ import shadowfs
 from shadowfs.core import commit, conflicts, osfs, promote
 from shadowfs.testing import Faults
 from tests.proof.processes import PATIENCE, Child
-from tests.proof.scenarios import TORTURE
-from tests.support import contents, populate
+from tests.support import TORTURE, contents, populate
 
 FATES = REFUSED, IN_TREE, KEPT, LOST = (
     "refused as a conflict",

@@ -5,8 +5,9 @@ import itertools
 import pytest
 
 import shadowfs
-from tests.proof.scenarios import REVISED, TORTURE, clone, state
+from tests.proof.scenarios import REVISED, clone, state
 from tests.proof.test_crash import crash_everywhere, crashes, session
+from tests.support import TORTURE
 
 pytestmark = pytest.mark.in_memory
 

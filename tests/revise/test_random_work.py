@@ -1,6 +1,5 @@
 """Seeded random work, checked against the same calls on a plain directory."""
 
-import os
 import random
 import re
 import shutil
@@ -11,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import shadowfs
-from tests.support import populate, snapshot
+from tests.support import TORTURE, populate, snapshot
 
-SEEDS = range(1000 if os.environ.get("SHADOWFS_TORTURE") else 10)
+SEEDS = range(1000 if TORTURE else 10)
 ODD = "-o d\n\udce9"
 NAMES = ["a", "b", ODD, "d", "d/x", "d/e", "d/e/y", "n", "n/m"]
 FILES = {"a": "1\n2\n3\n", "b": b"\0\1", ODD: "p\r\nq", "d/x": "x\n", "d/e/y": "y\n"}

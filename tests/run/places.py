@@ -22,9 +22,8 @@ import shadowfs
 import shadowfs.cli
 import shadowfs.run
 import shadowfs.watch
-from tests.support import contents, in_child, populate, unprivileged
+from tests.support import TORTURE, contents, in_child, populate, unprivileged
 
-TORTURE = bool(os.environ.get("SHADOWFS_TORTURE"))
 BACKENDS = ("overlay", "copy")
 USERS = ("root", "user") if os.geteuid() == 0 else ("user",)
 # Where the user makes no difference to the code under test, root is left to the long run.

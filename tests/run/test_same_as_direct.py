@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.run.places import BACKENDS, TORTURE, USERS, everywhere, leftovers, listed
-from tests.support import snapshot
+from tests.run.places import BACKENDS, USERS, everywhere, leftovers, listed
+from tests.support import TORTURE, snapshot
 
 FILES = {"a.txt": "one\n", "b.txt": "two\n", "d/old": "old\n", "d/sub/deep": "deep\n", "e": None}
 OLD = 1_000_000_000

@@ -10,8 +10,8 @@ import pytest
 import shadowfs
 from shadowfs.testing.faults import Faults
 from tests import mounts
-from tests.run.places import PAUSE, TORTURE, USERS, Place, everywhere, listed, refused
-from tests.support import NOBODY, snapshot
+from tests.run.places import PAUSE, USERS, Place, everywhere, listed, refused
+from tests.support import NOBODY, TORTURE, snapshot
 
 
 @everywhere(users=USERS)

@@ -1,10 +1,8 @@
-import os
 import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
-from tests.support import snapshot
+from tests.support import shell_env, snapshot
 
 EXAMPLE = Path(__file__).parents[2] / "examples/ci"
 
@@ -12,12 +10,12 @@ EXAMPLE = Path(__file__).parents[2] / "examples/ci"
 def test_the_job_fails_with_a_diff_once_a_generated_file_is_stale(root):
     shutil.copytree(EXAMPLE, root, dirs_exist_ok=True)
     command = (root / "generated-files.yml").read_text().rpartition("- run: ")[2]
-    env = {name: value for name, value in os.environ.items() if name != "SHADOWFS_TXN"}
-    env["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), env["PATH"]])
 
     def job():
         before = snapshot(root)
-        done = subprocess.run(command, shell=True, cwd=root, env=env, stdout=subprocess.PIPE)
+        done = subprocess.run(
+            command, shell=True, cwd=root, env=shell_env(), stdout=subprocess.PIPE
+        )
         assert snapshot(root) == before
         return done.returncode, done.stdout.decode().splitlines()[-1:]
 

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ import shadowfs
 from shadowfs.core import osfs
 from shadowfs.core.layout import Layout
 from shadowfs.watch import changes, polling, reports
-from tests.support import cli, in_child, populate, unprivileged
+from tests.support import cli, in_child, populate, unprivileged, until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 FILES = {"a": "a", "b": "b", "d/x": "x", "d/e/y": "y"}
@@ -43,13 +42,6 @@ def warnings(ws):
 
 def conflicts(txn):
     return [(each.resource, each.reason) for each in txn.conflicts()]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def inotify_instances():
@@ -286,9 +278,7 @@ def test_an_overflow_warns_loses_no_update_and_watching_goes_on(root, caplog):
         assert warnings(ws) == ["overflow"]
         assert "some were lost" in caplog.text
         assert conflicts(txn) == [("fs:d/x", "modified")]
-        eventually(
-            lambda: (root / "unseen/f").write_text("1") and "modified unseen/f" in outside(ws)
-        )
+        until(lambda: (root / "unseen/f").write_text("1") and "modified unseen/f" in outside(ws))
 
 
 @linux
@@ -317,7 +307,7 @@ def test_generated_trees_cost_no_watches_and_a_large_tree_is_watched_in_the_end(
     before = inotify_instances()
     with shadowfs.Workspace(root):
         [fd] = inotify_instances() - before
-        eventually(lambda: Path(f"/proc/self/fdinfo/{fd}").read_text().count("inotify wd") == 101)
+        until(lambda: Path(f"/proc/self/fdinfo/{fd}").read_text().count("inotify wd") == 101)
 
 
 @linux
@@ -333,7 +323,7 @@ def test_descriptors_and_threads_are_released_even_without_close(root, closed):
         else:
             del ws
             gc.collect()
-            eventually(lambda: threading.active_count() == 1)
+            until(lambda: threading.active_count() == 1)
         assert os.listdir("/proc/self/fd") == before
 
     in_child(check)
@@ -391,7 +381,7 @@ def test_an_observer_prompts_a_look_at_a_tree_too_large_to_wait_for(root, monkey
     try:
         source.work()
         os.unlink(root / "d/x")
-        eventually(lambda: source.work() or log.size)
+        until(lambda: source.work() or log.size)
     finally:
         source.close()
     assert list(log.before(changes.next_point())) == ["d/x"]

@@ -7,22 +7,14 @@ import ssl
 import subprocess
 import sys
 import tempfile
-import time
 
 import httpx
 
 from shadowfs.service.http import agents, events, files, replies, transactions
+from tests.support import until
 
 ADMIN = "the-admin-token"
 _TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Making one for each client is slow.
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 def _model(method, path, status):
@@ -95,7 +87,7 @@ class Server:
             assert self.process.poll() is None, self.log
             return re.search(r"listening on (\S+)\n", self.log)
 
-        self.url = until(url)[1]
+        self.url = until(url, 60)[1]
         self.port = int(self.url.rpartition(":")[2])
         self.admin = self.client(token)
 

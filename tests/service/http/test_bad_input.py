@@ -6,8 +6,8 @@ import json
 import pytest
 
 from shadowfs.service.http import body
-from tests.service.http.server import Server, until
-from tests.support import contents
+from tests.service.http.server import Server
+from tests.support import contents, until
 
 VALUES = {
     "truncated": ('"x', "not valid JSON"),
@@ -121,8 +121,8 @@ def test_limits_hold_for_each_agent_and_free_up_again(root):
         with agent.stream("GET", "/events/stream"), agent.stream("GET", "/events/stream"):
             assert "2 requests" in agent.write("d", "", 429, txn_id=txns[2])["detail"]
             other.ask("GET /memory")
-        until(lambda: agent.get("/memory").status_code == 200)
-        until(lambda: agent.post(f"/txn/{txns[2]}/commit").status_code == 400)
+        until(lambda: agent.get("/memory").status_code == 200, 60)
+        until(lambda: agent.post(f"/txn/{txns[2]}/commit").status_code == 400, 60)
 
 
 def test_a_misplaced_safeguard_is_obeyed_and_a_misspelt_one_refused(agent, server):

@@ -6,8 +6,7 @@ from unittest.mock import ANY
 import pytest
 
 import shadowfs
-from tests.service.http.server import until
-from tests.support import contents, populate
+from tests.support import contents, populate, until
 
 
 def test_three_files_memory_and_a_message_appear_together_at_commit(agent, other, here):
@@ -93,7 +92,7 @@ def test_a_conflict_applies_nothing_and_answers_the_same_again(server, agent, he
 
 def test_a_timeout_rolls_back_and_keeps_the_work(agent, here):
     txn = agent.begin({f"{here}/a": "1"}, timeout_seconds=1)
-    until(lambda: agent.ask(f"GET /txn/{txn}")["rollback_reason"] == "timeout")
+    until(lambda: agent.ask(f"GET /txn/{txn}")["rollback_reason"] == "timeout", 60)
     assert "timed out" in agent.commit(txn, 400)["detail"]
     assert contents(here) == {}
     again = agent.ask(f"POST /txn/{txn}/reopen", timeout_seconds=None)

@@ -6,8 +6,8 @@ import sys
 
 import shadowfs
 from tests.service.http.server import ADMIN, Server
+from tests.support import TORTURE
 
-TORTURE = bool(os.environ.get("SHADOWFS_TORTURE"))
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance"
 
 

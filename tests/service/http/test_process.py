@@ -14,8 +14,8 @@ import pytest
 
 import shadowfs
 from shadowfs.service import listening
-from tests.service.http.server import Server, until
-from tests.support import cli, contents, populate
+from tests.service.http.server import Server
+from tests.support import cli, contents, populate, until
 
 # The process dies once `a` is in place, and before `b` is. The disk has no room for `full`.
 DYING = """
