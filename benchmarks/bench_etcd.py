@@ -13,6 +13,7 @@ import tempfile
 import time
 
 import shadowfs
+from shadowfs.effects.participant import Calls
 from tests.etcd_cluster import EtcdCluster
 
 SECONDS, REPEATS = 1.5, 3
@@ -21,12 +22,11 @@ SECONDS, REPEATS = 1.5, 3
 def worker(root, frontier, scope, number, start, results):
     with shadowfs.Workspace(root, watch=False, frontier=frontier) as workspace:
         send = workspace.tool(effect="buffered", scopes=[scope], name="send")(lambda: None)
-        engine, gates = workspace._engine(), []
-        pass_gate = engine._pass_gate
+        pass_gate, gates = Calls._pass_gate, []
 
-        def timed_gate(session):
+        def timed_gate(*arguments):
             began = time.perf_counter()
-            pass_gate(session)
+            pass_gate(*arguments)
             gates.append(time.perf_counter() - began)
 
         def commit():
@@ -35,7 +35,7 @@ def worker(root, frontier, scope, number, start, results):
                 txn.call(send)
 
         commit()  # Connects.
-        engine._pass_gate = timed_gate
+        Calls._pass_gate = timed_gate
         start.wait(60)
         began = time.monotonic()
         while time.monotonic() < began + SECONDS:

@@ -6,8 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shadowfs.core.commit import Receipt
-    from shadowfs.core.errors import (
+    from shadowfs.errors import (
         CommitError,
         Conflict,
         ConflictError,
@@ -19,9 +18,7 @@ if TYPE_CHECKING:
         ShadowError,
         TransactionClosed,
     )
-    from shadowfs.core.events import Event
-    from shadowfs.core.plan import Change
-    from shadowfs.core.status import Effect, Status
+    from shadowfs.results import Change, Effect, Receipt
     from shadowfs.service.coordinator import TransactionCoordinator
     from shadowfs.transaction import Transaction
     from shadowfs.workspace import Workspace
@@ -51,12 +48,8 @@ __all__ = [
 
 # Loaded on first use, so that `shadowfs --help` and the pytest plugin cost nothing.
 _HOMES = {
-    "Change": "shadowfs.core.plan",
-    "Effect": "shadowfs.core.status",
-    "Event": "shadowfs.core.events",
+    **dict.fromkeys(("Change", "Effect", "Event", "Receipt", "Status"), "shadowfs.results"),
     "Message": "shadowfs_mailbox",
-    "Receipt": "shadowfs.core.commit",
-    "Status": "shadowfs.core.status",
     "Transaction": "shadowfs.transaction",
     "TransactionCoordinator": "shadowfs.service.coordinator",
     "Workspace": "shadowfs.workspace",
@@ -67,7 +60,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'shadowfs' has no attribute {name!r}")
-        return getattr(import_module(_HOMES.get(name, "shadowfs.core.errors")), name)
+        return getattr(import_module(_HOMES.get(name, "shadowfs.errors")), name)
 
     def __dir__():
         return __all__

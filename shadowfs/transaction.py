@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, MutableMapping
+import os
+from collections.abc import Callable, Iterable, MutableMapping
 from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any, Self
 
-from shadowfs.core import documents, lifecycle, values
-from shadowfs.core.commit import Receipt
-from shadowfs.core.errors import (
-    Conflict,
-    InvalidValue,
-)
-from shadowfs.core.exposing import Exposer
-from shadowfs.core.fingerprint import DIR
-from shadowfs.core.keeper import Keeper
-from shadowfs.core.paths import PathArg
-from shadowfs.core.plan import Change
-from shadowfs.core.session import Session
-from shadowfs.effects import blocks
-from shadowfs.ending import Ending
+from shadowfs import values
+from shadowfs.core import documents
+from shadowfs.core.commit import prepare
+from shadowfs.core.lifecycle import rollback
+from shadowfs.core.staging.copy_out import CopyOut
+from shadowfs.effects import callers
+from shadowfs.errors import Conflict, InvalidValue
+from shadowfs.fs import paths
+from shadowfs.fs.paths import PathArg
+from shadowfs.results import Change, DirEntry, Receipt
 from shadowfs.text import edit as editing
+from shadowfs.txn.ending import Ending
 from shadowfs_mailbox import Mailbox, Message
 from shadowfs_memstore import Memory, Space
 
@@ -29,9 +27,8 @@ if TYPE_CHECKING:
     from pathlib import Path
     from subprocess import CompletedProcess
 
-    from shadowfs.effects.engine import Effects
-    from shadowfs.effects.savepoints import Savepoint
-    from shadowfs.run.running import Command
+    from shadowfs.run.command import Command
+    from shadowfs.txn.savepoint import Savepoint
 
 
 class Transaction:
@@ -41,12 +38,11 @@ class Transaction:
     exception. Several threads may share it.
     """
 
-    def __init__(self, session: Session, keeper: Keeper, effects: Callable[[], Effects]) -> None:
-        self._session = session
-        self._effects = effects
+    def __init__(self, ending: Ending) -> None:
+        self._ending = ending
+        self._session = session = ending.session
         self._files = session.stager
         self._documents = documents.Staged(session)
-        self._ending = Ending(session, keeper, effects)
 
     @property
     def id(self) -> str:
@@ -59,17 +55,17 @@ class Transaction:
     @property
     def epoch(self) -> int:
         """Its place in begin order; with etcd, among all hosts, and taken when first needed."""
-        shadow, claims = self._session.shadow, self._effects().claims
-        if claims.spans_hosts and not shadow.info.get("shared_epoch"):
-            return self._session.look(lambda: claims.epoch(shadow))
+        shadow, claims = self._session.shadow, self._ending.effects().claims
+        if claims.spans_hosts and not shadow.state.shared_epoch:
+            return self._session.run_locked(lambda: claims.epoch(shadow))
         return claims.epoch(shadow)
 
     def __repr__(self) -> str:
         return f"<Transaction {self.id} of {self.agent!r}>"
 
     def __enter__(self) -> Self:
-        self._session.ready()
-        blocks.entered[self.id] = blocks.caller()
+        self._session.finish_begin()
+        callers.entered[self.id] = callers.caller()
         return self
 
     def __exit__(
@@ -78,14 +74,16 @@ class Transaction:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        blocks.entered.pop(self.id, None)
-        self._ending.leave(error)
+        callers.entered.pop(self.id, None)
+        self._ending.leave_block(error)
 
     async def __aenter__(self) -> Self:
         from shadowfs.effects.bridge import in_thread
 
-        if self._session.pending is not None:
-            await in_thread(self._session.ready, lambda: self._ending.abandon("error", keep=False))
+        if self._session.rest_of_begin is not None:
+            await in_thread(
+                self._session.finish_begin, lambda: self._ending.abandon("error", keep=False)
+            )
         return self.__enter__()
 
     async def __aexit__(
@@ -94,9 +92,9 @@ class Transaction:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        from shadowfs.effects.bridge import in_thread
+        from shadowfs.effects.bridge import in_thread, remember_loop
 
-        self._session.shadow.loop = blocks.running_loop()
+        remember_loop(self._session.shadow)
         await in_thread(
             lambda: self.__exit__(kind, error, traceback),
             lambda: self._ending.abandon("error", keep=error is None),
@@ -112,10 +110,11 @@ class Transaction:
         """
         return self._ending.commit(message, merge)
 
-    def rollback(self, reason: str = "explicit") -> None:
-        """Drop the staged work. For any reason but explicit or error, the work is kept."""
-        values.choice(reason, "reason", lifecycle.REASONS)
-        self._ending.rollback(reason, keep=reason not in ("explicit", "error"))
+    def rollback(self, reason: str = "explicit", *, keep: bool | None = None) -> None:
+        """Apply nothing. By default the work is kept for any reason but explicit or error."""
+        values.choice(reason, "reason", list(rollback.REASONS))
+        keep = reason not in ("explicit", "error") if keep is None else keep
+        self._ending.rollback(reason, keep=keep)
 
     def propose(self, message: str | None = None) -> None:
         """Freeze the work, with no timeout, for somebody else to review and commit."""
@@ -129,57 +128,51 @@ class Transaction:
 
     def changes(self) -> list[Change]:
         """What a commit would change."""
-        return self._session.changes()
+        return self._session.run_locked(lambda: prepare.changes(self._session.view))
 
     def conflicts(self) -> list[Conflict]:
         """The conflicts that a commit would meet now."""
-        self._session.look(self._ending.give_way)
-        return self._session.conflicts()
+        return self._ending.conflicts()
 
     def diff(self) -> str:
         """A patch that `git apply` accepts. Memory and messages are comments above it."""
-        from shadowfs.revise import diffing
+        from shadowfs.revise import diff
 
-        return self._session.look(lambda: diffing.of_view(self._session.view)).patch()
+        return self._session.run_locked(lambda: diff.of_view(self._session.view)).patch()
 
     # Revising
 
     def savepoint(self) -> Savepoint:
         """A block whose files, memory, messages and calls are taken back if it raises."""
-        from shadowfs.effects.savepoints import Savepoint
+        from shadowfs.txn.savepoint import Savepoint
 
-        return Savepoint(self._session, self._effects)
+        return Savepoint(self._ending)
 
     def rebase(self) -> list[Conflict]:
         """Merge what has changed meanwhile into the staged view. Gives the conflicts left."""
-        from shadowfs.revise import merging
-
-        self._session.look(self._ending.give_way)
-        self._session.stage(lambda: merging.merge_what_merges(self._session))
-        return self.conflicts()
+        return self._ending.rebase()
 
     def resolve(self, path: PathArg, side: str) -> None:
-        """Settle a conflict: "ours" keeps what is staged now, and "theirs" drops it.
+        """Resolve a conflict: "ours" keeps what is staged now, and "theirs" drops it.
 
         A conflict's resource, such as `shared:plan`, may stand for the path.
         """
-        from shadowfs.revise import settling
+        from shadowfs.revise import resolve
 
         values.choice(side, "the side", ("ours", "theirs"))
-        self._session.stage(lambda: settling.resolve(self._session, path, ours=side == "ours"))
+        self._session.stage(lambda: resolve.resolve(self._session, path, ours=side == "ours"))
 
-    def discard(self, path: PathArg) -> None:
-        """Unstage a path and all below it, or a resource. A proposal allows this too."""
-        from shadowfs.revise import settling
+    def discard(self, path: PathArg, *more: PathArg) -> None:
+        """Unstage paths and all below them, or resources. A proposal allows this too."""
+        from shadowfs.revise import resolve
 
         before = set(self._session.shadow.calls)
-        self._session.look(lambda: settling.discard(self._session, path))
-        if dropped := before - self._session.shadow.calls.keys():
-            self._effects().take_back(self._session, dropped)
+        self._session.run_locked(lambda: resolve.discard(self._session, path, *more))
+        self._ending.take_back(before - self._session.shadow.calls.keys())
 
     def expect(self, path: PathArg, version: str) -> None:
         """Conflict unless the file still has this version, from `Workspace.version`."""
-        self._session.look(lambda: self._files.expect(path, version))
+        self._session.run_locked(lambda: self._files.expect(path, version))
 
     # Files
 
@@ -192,9 +185,14 @@ class Transaction:
         return self.read_bytes(path).decode(encoding, errors)
 
     def write_bytes(self, path: PathArg, data: bytes | bytearray | memoryview) -> None:
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise InvalidValue(f"write_bytes takes bytes, not {type(data).__name__}")
-        self._session.stage(lambda: self._files.write(self._files.locate_file(path), bytes(data)))
+        content = _checked_bytes(data)
+        self._session.stage(lambda: self._files.write(self._files.locate_file(path), content))
+
+    def write_stream(self, path: PathArg, chunks: Iterable[bytes]) -> None:
+        """Stage a file once all of it has come. If `chunks` raises, nothing is staged."""
+        if isinstance(chunks, str | bytes) or not isinstance(chunks, Iterable):
+            raise InvalidValue(f"write_stream takes chunks of bytes, not {type(chunks).__name__}")
+        self._session.write_stream(path, map(_checked_bytes, chunks))
 
     def write_text(
         self, path: PathArg, text: str, encoding: str = "utf-8", errors: str = "strict"
@@ -222,7 +220,7 @@ class Transaction:
             self._session.shadow.handles[handle] = 0
             return handle
 
-        return self._session.look(for_reading)
+        return self._session.run_locked(for_reading)
 
     def edit(
         self,
@@ -259,24 +257,30 @@ class Transaction:
         self._session.stage(lambda: self._files.symlink(path, target))
 
     def exists(self, path: PathArg) -> bool:
-        return self._session.look(lambda: self._session.reader.kind(path)) is not None
-
-    def _is_dir(self, path: PathArg) -> bool:
-        return self._session.look(lambda: self._session.reader.kind(path)) == DIR
+        return self._session.run_locked(lambda: self._session.reader.kind(path)) is not None
 
     def listdir(self, path: PathArg = ".") -> list[str]:
         """The names in a directory, sorted."""
-        return self._session.look(lambda: self._session.reader.listdir(path))
+        return self._session.run_locked(lambda: self._session.reader.listdir(path))
+
+    def stat(self, path: PathArg, *, follow_symlinks: bool = True) -> os.stat_result:
+        """Like `os.stat`, for what is staged."""
+        reader = self._session.reader
+        return self._session.run_locked(lambda: reader.stat(path, follow=follow_symlinks))
+
+    def scandir(self, path: PathArg = ".") -> list[DirEntry]:
+        """Like `os.scandir`, as a list that is sorted by name."""
+        return self._session.run_locked(lambda: self._session.reader.scandir(paths.text_of(path)))
 
     def glob(self, pattern: PathArg) -> list[str]:
         """The paths that match, relative to the root and sorted."""
-        return self._session.look(lambda: self._session.reader.glob(pattern))
+        return self._session.run_locked(lambda: self._session.reader.glob(pattern))
 
     def path(self, path: PathArg) -> Path:
         """A real path that holds a private copy, for any library or program to work on."""
         from pathlib import Path
 
-        return Path(self._session.stage(lambda: Exposer(self._files).expose(path)))
+        return Path(self._session.stage(lambda: CopyOut(self._files).expose(path)))
 
     def run(
         self, argv: Command, *, backend: str = "auto", **subprocess_args: Any
@@ -286,7 +290,7 @@ class Transaction:
         `backend` is "overlay" or "copy". The result's `backend` says which was used, and its
         `notes` say why, if that was not the overlay. This is not a sandbox.
         """
-        from shadowfs.run.running import run
+        from shadowfs.run.command import run
 
         return run(self._session, argv, backend, subprocess_args)
 
@@ -296,7 +300,13 @@ class Transaction:
         A read or compensated call runs now and gives its result. A buffered one gives None, and
         runs after the commit.
         """
-        return self._effects().call(self._session, tool, args, arguments)
+        from shadowfs.effects.call import ToolCall
+
+        effects = self._ending.effects()
+        found = effects.tools.find(tool)
+        bound = found.bind(args, arguments)
+        self._ending.finish_if_closed_elsewhere()
+        return ToolCall(effects, self._session, found, bound, self._ending.finish).make()
 
     # Memory and messages
 
@@ -348,6 +358,17 @@ class Transaction:
         """Take the oldest messages. They leave the inbox only if this transaction commits."""
         limit = None if limit is None else values.count(limit, "limit")
         return Mailbox(self._documents, self.agent).receive(limit)
+
+
+def ending_of(txn: Transaction) -> Ending:
+    """For the rest of shadowfs only: what stands behind a transaction."""
+    return txn._ending  # noqa: SLF001
+
+
+def _checked_bytes(data: object) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InvalidValue(f"a file's content must be bytes, not {type(data).__name__}")
+    return bytes(data)
 
 
 def _open_options(

@@ -2,76 +2,34 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from inspect import iscoroutinefunction
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import shadowfs_mailbox as mail
-from shadowfs.control import retrying
-from shadowfs.core import (
-    check,
-    checkpoint,
-    documents,
-    events,
-    lifecycle,
-    osfs,
-    retention,
-    status,
-    values,
-    versions,
-)
-from shadowfs.core.commit import Receipt
-from shadowfs.core.conflicts import Check, Recent
-from shadowfs.core.errors import (
-    Conflict,
-    InvalidValue,
-    ShadowError,
-    TransactionClosed,
-)
-from shadowfs.core.events import Event
-from shadowfs.core.keeper import Keeper
-from shadowfs.core.layout import NAME, Layout
-from shadowfs.core.paths import PathArg
-from shadowfs.core.reading import Reader
-from shadowfs.core.session import Session
-from shadowfs.core.shadow import Shadow
-from shadowfs.core.staged import Options
-from shadowfs.core.status import Effect, Status
-from shadowfs.core.store import Store
-from shadowfs.core.view import View
-from shadowfs.transaction import Transaction
+from shadowfs import values
+from shadowfs.control import retry
+from shadowfs.core import documents
+from shadowfs.core.lifecycle import reaping, status
+from shadowfs.core.staging.read import Reader, committed_reader
+from shadowfs.core.staging.state import Options
+from shadowfs.core.store import events
+from shadowfs.core.upkeep import fsck, prune
+from shadowfs.errors import InvalidValue, ShadowError
+from shadowfs.fs import paths
+from shadowfs.fs.paths import PathArg
+from shadowfs.results import DirEntry, Effect, Event, Receipt, Status
+from shadowfs.transaction import Transaction, ending_of
+from shadowfs.txn.engine import Engine
 from shadowfs_memstore import MemoryView, Space
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from shadowfs.effects.address import Address
-    from shadowfs.effects.engine import Effects
-    from shadowfs.revise.diffing import Diff
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Errors = type[BaseException] | tuple[type[BaseException], ...]
-
-
-class _OnDemand:
-    """The effects engine, which most programs never import."""
-
-    def __init__(self, store: Store, keeper: Keeper, address: Address | None) -> None:
-        self._parts = store, keeper, address
-        self._mutex = threading.Lock()
-        self.made: Effects | None = None
-
-    def __call__(self) -> Effects:
-        if self.made is None:
-            from shadowfs.effects.engine import Effects
-
-            with self._mutex:
-                self.made = self.made or Effects(*self._parts)
-        return self.made
 
 
 class Workspace:
@@ -92,26 +50,13 @@ class Workspace:
     ) -> None:
         if not isinstance(watch, bool) and watch != "poll":
             raise InvalidValue(f'watch must be True, False or "poll", not {watch!r}')
-        self._address = None
+        address = None
         if frontier is not None:
-            from shadowfs.effects import address
+            from shadowfs.effects.frontier.address import parse
 
-            self._address = address.parse(frontier)
-        layout = Layout(root)
-        layout.ensure()
-        self._store = Store(layout, durable=durable)
-        self._keeper = Keeper(self._store)
-        self._closed = False
-        self._opened_at = self._store.position()
-        self._began = False
-        self._engine = _OnDemand(self._store, self._keeper, self._address)
-        if frontier is not None:
-            self._engine()  # A missing extra is reported now. Nothing connects until it must.
-        lifecycle.reap(self._store)
-        if watch and not osfs.simulated():
-            from shadowfs.watch import start
-
-            self._store.lookout = start(self._store, polling=watch == "poll")
+            address = parse(frontier)
+        self._engine = Engine(root, watch, durable, address)
+        self._store = self._engine.store
 
     @property
     def root(self) -> Path:
@@ -130,35 +75,12 @@ class Workspace:
 
     def close(self) -> None:
         """Roll back this object's open transactions, detached ones aside. Their work is kept."""
-        if self._closed:
-            return
-        self._closed, store = True, self._store
-        try:
-            for shadow in self._keeper.shadows():
-                if lifecycle.is_ours(shadow):
-                    with suppress(TransactionClosed):
-                        self._session(shadow).rollback("explicit", keep=True)
-        finally:
-            for shadow in self._keeper.shadows():
-                lifecycle.disown(shadow)
-            # Housekeeping must not hide an outcome, nor bring back a .shadowfs that was removed.
-            with suppress(OSError, ShadowError):
-                if store.lookout is not None:
-                    store.lookout.stop()
-                self._keeper.stop()
-                if self._engine.made is not None:
-                    self._engine.made.claims.close()
-                if store.layout.has_format() and (
-                    self._began or store.position() != self._opened_at
-                ):
-                    checkpoint.update(store)
-                    if store.sweep_due:
-                        retention.sweep(store)
+        self._engine.close("explicit")
 
-    def _live(self) -> Store:
-        if self._closed:
+    def _live(self) -> Engine:
+        if self._engine.closed:
             raise ShadowError("this Workspace is closed; open another")
-        return self._store
+        return self._engine
 
     # Transactions
 
@@ -191,38 +113,7 @@ class Workspace:
             detached=bool(detached),
             wait=values.seconds(wait, "wait", zero=True),
         )
-        return self._begin(options, scopes)
-
-    def _begin(
-        self, options: Options, scopes: Iterable[str] = (), beside: Shadow | None = None
-    ) -> Transaction:
-        store, wanted = self._live(), []
-        if scopes not in ((), []):
-            from shadowfs.effects.scopes import listed, spelled
-
-            view = self._reader().view
-            wanted = list(dict.fromkeys(spelled(view, scope) for scope in listed(scopes)))
-        epoch = beside.info["epoch"] if beside else None
-        shadow = lifecycle.begin(store, options, queued=bool(wanted), epoch=epoch)
-        self._began = True
-        self._keeper.look_after(shadow)
-        documents.make_folder(store, mail.inbox_folder(options.agent))
-        if beside is not None:
-            beside.branches = beside.branches or {"epoch": beside.info.get("shared_epoch")}
-            shadow.branches = beside.branches
-        session = self._session(shadow)
-        if wanted:
-            self._engine().queue(session, wanted)
-        return Transaction(session, self._keeper, self._engine)
-
-    def _session(self, shadow: Shadow) -> Session:
-        layout = self._store.layout
-
-        def route(address: str, position: int, number: int) -> list[str]:
-            found = mail.route(address, position, number, lambda: layout.ids("mail"))
-            return [f"{NAME}/{path}" for path in found]
-
-        return Session(self._store, shadow, route)
+        return Transaction(self._live().begin(options, scopes))
 
     def atomically(
         self,
@@ -240,7 +131,9 @@ class Workspace:
         """
         if not callable(fn):
             raise InvalidValue(f"atomically takes a function of a transaction, not {fn!r}")
-        run: Any = retrying.atomically_async if iscoroutinefunction(fn) else retrying.atomically
+        if isinstance(scopes := begin_args.get("scopes"), Iterator):  # Each attempt needs them.
+            begin_args["scopes"] = list(scopes)
+        run: Any = retry.atomically_async if values.is_async(fn) else retry.atomically
         result: T = run(
             self._store,
             lambda: self.begin(agent, **begin_args),
@@ -268,28 +161,23 @@ class Workspace:
         def begin(sibling: Transaction | None) -> Transaction:
             if sibling is None:
                 return self.begin(agent, **begin_args)
-            first = sibling._session.shadow
-            return self._begin(first.options, status.scopes(first.info), first)
+            first = ending_of(sibling).shadow
+            return Transaction(self._live().begin(first.options, list(first.state.scopes), first))
 
         result: T = speculate(begin, branches, choose)
         return result
 
     def transaction(self, id: str) -> Transaction:
         """Attach to an open transaction by its id, or a unique prefix of it."""
-        store = self._live()
-        session = self._session(store.shadow(status.complete_id(store, id)))
-        session.require_open()
-        return Transaction(session, self._keeper, self._engine)
+        return Transaction(self._live().attach(id))
 
     def transactions(self) -> list[Status]:
         """Every transaction that is open, kept or still in history, oldest first."""
-        lifecycle.reap(self._live())
+        reaping.reap(self._live().store)
         return status.everything(self._store)
 
     def status(self, id: str) -> Status:
-        txn_id = status.complete_id(self._live(), id)
-        lifecycle.reap(self._store, txn_id)
-        return status.lookup(self._store, txn_id)
+        return self._live().status(id)
 
     def reopen(
         self,
@@ -304,55 +192,12 @@ class Workspace:
         The bases are the original ones, so a conflict stays one until it is merged or resolved.
         Work that made tool calls comes back only with `drop_calls`, without its calls and messages.
         """
-        from shadowfs.revise import reopening
-
-        kept = reopening.load(self._store, self.status(id))
-        if drop_calls:
-            reopening.drop_calls(kept)
-        reopening.require_no_calls(kept)
         timeout = None if timeout is None else values.seconds(timeout, "timeout")
-        txn = self._begin(replace(kept.options, timeout=timeout, detached=bool(detached)))
-        try:
-            reopening.move_work(kept, txn._session)
-        except BaseException:
-            txn.rollback("error")
-            raise
-        return txn
+        return Transaction(self._live().reopen(id, timeout, bool(detached), drop_calls))
 
     def diff(self, id: str) -> str:
         """The patch of a transaction, whether it is open, kept or committed."""
-        return self._diff(id).patch()
-
-    def _diff(self, id: str) -> Diff:
-        from shadowfs.revise import diffing, history
-
-        if (found := self.status(id)).state == "committed":
-            return diffing.of_commit(self._store, history.find(self._store, found)[1])
-        return self._inspect(found, diffing.of_view)
-
-    def _version_of(self, id: str, path: PathArg, side: str) -> bytes:
-        def read(view: View) -> bytes | None:
-            return (versions.base if side == "base" else versions.ours)(view, view.resolve(path))
-
-        if (data := self._inspect(self.status(id), read)) is None:
-            raise ShadowError(f"{path} has no {side} version: it is absent, too large or not kept")
-        return data
-
-    def _kept_conflicts(self, id: str) -> list[Conflict]:
-        def find(view: View) -> list[Conflict]:
-            check = Check(view, Recent(self._store)).everything(view.staged())
-            return versions.explain(view, check.found.values())
-
-        return self._store.consistent(lambda: self._inspect(self.status(id), find))
-
-    def _inspect(self, found: Status, look: Callable[[View], T]) -> T:
-        """Look at the work of a transaction that is open or kept."""
-        from shadowfs.revise import reopening
-
-        if found.state not in ("open", "proposed"):
-            return look(View(self._store, reopening.load(self._store, found)))
-        session = self.transaction(found.id)._session
-        return session.look(lambda: look(session.view))
+        return self._live().diff(id).patch()
 
     # Calls to outside systems
 
@@ -374,8 +219,7 @@ class Workspace:
         safe: it is a read, it takes an `idempotency_key`, or it raised one of the `harmless`
         errors, which mean that nothing happened.
         """
-        self._live()
-        tools = self._engine().tools
+        tools = self._live().effects().tools
         register = tools.registrar(effect, name, compensate, scopes, retries, backoff, harmless)
 
         def decorate(function: F) -> F:
@@ -386,18 +230,15 @@ class Workspace:
 
     def effects(self) -> list[Effect]:
         """The deliveries and compensations that are owed, from every process."""
-        self._live()
-        return self._engine().listing()
+        return self._live().effects().listing()
 
     def resume_effects(self) -> list[Effect]:
         """Make those that are pending or failed, with the tools registered here. Gives the rest."""
-        self._live()
-        return self._engine().resume()
+        return self._live().effects().resume()
 
     def resolve_effect(self, id: str, outcome: str = "done") -> None:
         """Settle a call on your word: it is "done", or you "drop" it, or "retry" it."""
-        self._live()
-        self._engine().resolve(id, outcome)
+        self._live().effects().resolve(id, outcome)
 
     # History
 
@@ -406,16 +247,12 @@ class Workspace:
         from shadowfs.revise import history
 
         limit = None if limit is None else values.count(limit, "limit")
-        return history.receipts(self._live(), path, limit)
+        return history.receipts(self._live().store, path, limit)
 
     def undo(self, id: str, *, agent: str = "default", merge: bool = False) -> Receipt:
         """Restore what a commit changed, as a new transaction. Later changes are a conflict."""
-        from shadowfs.revise import history, undoing
-
-        position, record = history.find(self._store, self.status(id))
-        with self.begin(agent, timeout=None) as txn:
-            undoing.stage(txn._session, position, record)
-            return txn.commit(message=f"Undo {record['id']}", merge=merge)
+        with Transaction(self._live().begin_undo(id, agent)) as txn:
+            return txn.commit(merge=merge)
 
     def prune(
         self,
@@ -426,36 +263,40 @@ class Workspace:
         max_bytes: int | None = None,
         kept: bool = False,
     ) -> list[str]:
-        """Remove before-images for good, and give the ids of the transactions that lost theirs.
+        """Delete old history, so that those commits can no longer be undone. Gives their ids.
 
-        It removes those of one id, or of every commit that is `older_than` so many seconds, beyond
+        It deletes that of one id, or of every commit that is `older_than` so many seconds, beyond
         the newest `keep`, or beyond the newest `max_bytes`. `kept` removes kept work and displaced
         saves too. With no argument, it applies the retention policy now.
         """
-        from shadowfs.revise import pruning
-
-        lifecycle.reap(self._live())
+        reaping.reap(self._live().store)
         if id is not None:
             if (older_than, keep, max_bytes) != (None, None, None):
                 raise InvalidValue("prune takes an id or limits, not both")
-            return pruning.one(self._store, status.complete_id(self._store, id))
-        limits = pruning.Limits(
+            return prune.one(self._store, status.complete_id(self._store, id))
+        limits = prune.Limits(
             None if older_than is None else values.seconds(older_than, "older_than", zero=True),
             None if keep is None else values.count(keep, "keep"),
             None if max_bytes is None else values.count(max_bytes, "max_bytes"),
         )
-        return pruning.beyond(self._store, limits, kept=kept)
+        return prune.beyond(self._store, limits, kept=kept)
 
     # Committed state
 
     def _reader(self) -> Reader:
-        return documents.committed_reader(self._live())
+        return committed_reader(self._live().store)
 
     def read_bytes(self, path: PathArg) -> bytes:
         return self._reader().read_bytes(path)
 
     def read_text(self, path: PathArg, encoding: str = "utf-8", errors: str = "strict") -> str:
         return self.read_bytes(path).decode(encoding, errors)
+
+    def stat(self, path: PathArg, *, follow_symlinks: bool = True) -> os.stat_result:
+        return self._reader().stat(path, follow=follow_symlinks)
+
+    def scandir(self, path: PathArg = ".") -> list[DirEntry]:
+        return self._reader().scandir(paths.text_of(path))
 
     def version(self, path: PathArg) -> str:
         """A token for a file's present content, or for its absence. See `Transaction.expect`."""
@@ -478,18 +319,22 @@ class Workspace:
 
     def events(self, since: Event | int | float | None = None) -> list[Event]:
         """The events from every process after an event, its id (int) or a Unix time (float)."""
-        lifecycle.reap(self._live())
-        if self._store.lookout is not None:
-            self._store.lookout.publish()
+        reaping.reap(self._live().store)
+        if self._store.watcher is not None:
+            self._store.watcher.publish()
         return events.after(self._store, since)
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Pass every later event to `callback`, in order. Returns a function that stops it."""
-        self._live()
         if not callable(callback):
             raise InvalidValue(f"subscribe takes a function, not {callback!r}")
-        return self._keeper.subscribe(callback)
+        return self._live().background.subscribe(callback)
 
     def check(self) -> list[str]:
         """The problems in `.shadowfs`. Empty when it is sound."""
-        return check.problems(self._live())
+        return fsck.problems(self._live().store)
+
+
+def engine_of(workspace: Workspace) -> Engine:
+    """For the rest of shadowfs only: what stands behind a workspace that is not closed."""
+    return workspace._live()  # noqa: SLF001

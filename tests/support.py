@@ -132,10 +132,11 @@ def _import_everything():
     import shadowfs.core
     import shadowfs.revise
     import shadowfs.text
+    import shadowfs.txn
 
     lazy = ["ctypes", "fcntl", "logging", "unicodedata", "encodings.ascii", "shadowfs.workspace"]
     lazy += ["rapidfuzz.distance"]
-    for package in (shadowfs.core, shadowfs.revise, shadowfs.text):
-        lazy += [m.name for m in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
+    for package in (shadowfs.core, shadowfs.revise, shadowfs.text, shadowfs.txn):
+        lazy += [m.name for m in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
     for name in lazy:
         importlib.import_module(name)

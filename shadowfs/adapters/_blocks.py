@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from shadowfs.adapters._streams import File
-from shadowfs.core.errors import ShadowError
+from shadowfs.errors import ShadowError
 from shadowfs.transaction import Transaction
 
 

@@ -6,15 +6,17 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from shadowfs.adapters import _engine
-from shadowfs.core.errors import ConflictError, EditError, ShadowError, TransactionClosed
+from shadowfs.adapters import _entries
+from shadowfs.errors import ConflictError, EditError, ShadowError, TransactionClosed
+from shadowfs.interface.files import Files
+from shadowfs.results import DirEntry
 from shadowfs.text.diff import differences
-from shadowfs.text.edit import _decode, _is_legacy
+from shadowfs.text.encoding import decode, is_legacy, is_text
 from shadowfs.transaction import Transaction
 
 FAILURES = (ShadowError, OSError, UnicodeError)
 MAX_BYTES = 64 << 20
-_MARK, _UNKNOWN = "\ufeff", "\ufffd"
+_BOM, _UNKNOWN = "\ufeff", "\ufffd"
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -30,8 +32,8 @@ def lines(text: str) -> list[str]:
 
 def shown(path: str, data: bytes) -> str | None:
     """A file's text with LF endings and no byte-order mark, or None if it is binary."""
-    text = _decode(path, data, None)[0]
-    return None if "\0" in text else printable(text.removeprefix(_MARK)).replace("\r\n", "\n")
+    text = decode(path, data, None)[0]
+    return None if not is_text(text) else printable(text.removeprefix(_BOM)).replace("\r\n", "\n")
 
 
 def require_text(path: str, data: bytes) -> str:
@@ -53,13 +55,13 @@ def respell(path: str, data: bytes, wanted: str) -> bytes:
 
     New lines take the file's encoding, and their neighbours' endings unless `wanted` has a CRLF.
     """
-    text, codec, errors = _decode(path, data, None)
-    if "\0" in text:
+    text, codec, errors = decode(path, data, None)
+    if not is_text(text):
         return wanted.encode()
-    old, new = lines(text.removeprefix(_MARK)), lines(wanted.removeprefix(_MARK))
+    old, new = lines(text.removeprefix(_BOM)), lines(wanted.removeprefix(_BOM))
     literal = "\r\n" in wanted
     seen = [printable(line if literal else line.replace("\r\n", "\n")) for line in old]
-    result, written, position = [_MARK] * text.startswith(_MARK), "", 0
+    result, written, position = [_BOM] * text.startswith(_BOM), "", 0
     for start, end, new_start, new_end in differences(_encoded(seen), _encoded(new)):
         result += old[position:start]
         for number, line in enumerate(new[new_start:new_end], start):
@@ -69,15 +71,15 @@ def respell(path: str, data: bytes, wanted: str) -> bytes:
             written += line
         position = end
     kept = "".join([*result, *old[position:]])
-    mixes = not written.isascii() and _is_legacy("".join(_UNDECODED.findall(kept)))
-    if (mixes and _is_legacy(text)) or (_UNKNOWN in written and _UNDECODED.search(text)):
+    mixes = not written.isascii() and is_legacy("".join(_UNDECODED.findall(kept)))
+    if (mixes and is_legacy(text)) or (_UNKNOWN in written and _UNDECODED.search(text)):
         raise _not_utf8(path)
     return kept.encode(codec, errors)
 
 
 def require_spelling(path: str, data: bytes, text: str) -> None:
     """`Transaction.edit` would ask for the file's encoding, which a model has no way to give."""
-    if not text.isascii() and _is_legacy(_decode(path, data, None)[0]):
+    if not text.isascii() and is_legacy(decode(path, data, None)[0]):
         raise _not_utf8(path)
 
 
@@ -93,14 +95,14 @@ def _encoded(texts: list[str]) -> list[bytes]:
 
 
 def search(
-    txn: Transaction, needle: str, among: Iterable[_engine.Entry]
+    txn: Transaction, needle: str, among: Iterable[DirEntry]
 ) -> Iterator[tuple[str, int, str]]:
     """The path, number and text of each line that holds a literal string."""
     for file in among:
         text = None
         with suppress(PermissionError, FileNotFoundError):
-            if file.size <= MAX_BYTES:
-                text = shown(file.path, _engine.peek(txn, file.path))
+            if _entries.size(file) <= MAX_BYTES:
+                text = shown(file.path, Files(txn).peek(file.path))
         if text and needle in text:
             for number, line in enumerate(lines(text), 1):
                 if needle in line:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-from shadowfs.core.errors import TransactionClosed
+from shadowfs.errors import TransactionClosed
 from shadowfs.transaction import Transaction
 
 
@@ -104,7 +104,7 @@ class File(io.BufferedIOBase):
         """The caller may have caught the exception and meant the file to land."""
         own, self._own = self._own, None
         if own is not None:
-            own._ending.rollback("error", keep=True)
+            own.rollback("error", keep=True)
             logging.getLogger("shadowfs").warning(
                 "%s was not committed, since it was closed during a %s. If it is complete, "
                 "apply it with: shadowfs commit $(shadowfs reopen %s)",

@@ -7,13 +7,14 @@ import os
 from collections.abc import Iterator
 from itertools import islice
 
-from shadowfs.adapters import _engine, _models
-from shadowfs.adapters._extras import needs
+from shadowfs.adapters import _entries, _models
 from shadowfs.adapters._models import FAILURES
-from shadowfs.core.errors import PathError
+from shadowfs.errors import PathError, needs_extra
+from shadowfs.interface.transactions import TransactionControl
+from shadowfs.results import DirEntry
 from shadowfs.transaction import Transaction
 
-with needs("deepagents"):
+with needs_extra("deepagents"):
     from deepagents.backends import protocol, utils
 
 __all__ = ["ShadowBackend"]
@@ -31,11 +32,11 @@ class ShadowBackend(protocol.BackendProtocol):
     """The agent's `/` is the workspace's root. The caller commits the transaction."""
 
     def __init__(self, txn: Transaction) -> None:
-        self._txn = _engine.require_transaction(txn)
+        self._txn = _entries.require_transaction(txn)
 
     def ls(self, path: str) -> protocol.LsResult:
         try:
-            found = _engine.entries(self._txn, _inside(path))
+            found = _entries.entries(self._txn, _inside(path))
         except FAILURES as error:
             return protocol.LsResult(error=_explain(error, path))
         return protocol.LsResult(entries=[_info(each) for each in found])
@@ -44,7 +45,7 @@ class ShadowBackend(protocol.BackendProtocol):
         try:
             data = _models.read(self._txn, _file(file_path))
             # The framework decides by the name which files a model gets as pictures or sound.
-            if utils._get_backend_read_file_type(file_path) != "text":
+            if utils._get_backend_read_file_type(file_path) != "text":  # noqa: SLF001
                 content = base64.b64encode(data).decode()
                 return protocol.ReadResult(file_data={"content": content, "encoding": "base64"})
             text = _models.require_text(file_path, data)
@@ -58,7 +59,7 @@ class ShadowBackend(protocol.BackendProtocol):
 
         try:
             try:
-                _engine.rewrite(self._txn, _file(file_path), respell)
+                TransactionControl(self._txn).rewrite(_file(file_path), respell)
             except FileNotFoundError:
                 self._txn.write_text(_file(file_path), content)
         except FAILURES as error:
@@ -85,10 +86,10 @@ class ShadowBackend(protocol.BackendProtocol):
             return protocol.DeleteResult(error=_explain(error, file_path))
         return protocol.DeleteResult(path=file_path)
 
-    def _matching(self, pattern: str | None, path: str | None) -> Iterator[_engine.Entry]:
+    def _matching(self, pattern: str | None, path: str | None) -> Iterator[DirEntry]:
         matches = utils.compile_grep_include_glob(pattern) if pattern else None
         top = _inside(path or "/")
-        for file in _engine.files(self._txn, top):
+        for file in _entries.files(self._txn, top):
             below = file.path[len(top) :].lstrip("/") or os.path.basename(top)
             if matches is None or matches(below):
                 yield file
@@ -145,9 +146,9 @@ def _file(path: str) -> str:
     return _inside(path) or "."
 
 
-def _info(entry: _engine.Entry) -> protocol.FileInfo:
-    path = _models.printable(f"/{entry.path}{'/' * entry.is_dir}")
-    return {"path": path, "is_dir": entry.is_dir, "size": entry.size}
+def _info(entry: DirEntry) -> protocol.FileInfo:
+    path = _models.printable(f"/{entry.path}{'/' * entry.is_dir()}")
+    return {"path": path, "is_dir": entry.is_dir(), "size": _entries.size(entry)}
 
 
 def _explain(error: Exception, path: str) -> str:

@@ -14,16 +14,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from shadowfs.adapters import _engine, _streams
+from shadowfs.adapters import _entries, _streams
 from shadowfs.adapters._blocks import Blocks
-from shadowfs.adapters._extras import needs
-from shadowfs.core import paths
-from shadowfs.core.errors import InvalidValue, ShadowError
-from shadowfs.core.paths import PathArg
+from shadowfs.errors import InvalidValue, ShadowError, needs_extra
+from shadowfs.fs import paths
+from shadowfs.fs.paths import PathArg
+from shadowfs.interface.files import Files
+from shadowfs.results import DirEntry
 from shadowfs.transaction import Transaction
 from shadowfs.workspace import Workspace
 
-with needs("fsspec"):
+with needs_extra("fsspec"):
     from fsspec import AbstractFileSystem
     from fsspec.compression import compr
     from fsspec.core import get_compression
@@ -83,7 +84,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             raise InvalidValue("a transaction has its root and agent already; give only txn")
         self._agent = agent
         self._transaction = Blocks(
-            self._begin, None if txn is None else _engine.require_transaction(txn)
+            self._begin, None if txn is None else _entries.require_transaction(txn)
         )
         self._call = threading.local()
 
@@ -106,7 +107,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
     def _current(self) -> Transaction | None:
         return getattr(self._call, "txn", None) or self._transaction.txn
 
-    def _source(self) -> _engine.Source:
+    def _source(self) -> Transaction | Workspace:
         return self._current() or self._workspace
 
     @contextmanager
@@ -121,16 +122,21 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             finally:
                 self._call.txn = None
 
-    def _entry(self, path: PathArg) -> _engine.Entry:
-        return _engine.entry(self._source(), self._strip_protocol(path))
+    def _entry(self, path: PathArg) -> DirEntry:
+        return _entries.entry(self._source(), self._strip_protocol(path))
+
+    def _is_same(self, one: PathArg, other: PathArg) -> bool:
+        files = Files(self._source())
+        first, second = (files.resolve(self._strip_protocol(each) or ".") for each in (one, other))
+        return first == second
 
     def info(self, path: PathArg, **_: Any) -> dict[str, Any]:
-        return _info(found := self._entry(path), found.is_dir)
+        return _info(found := self._entry(path), found.is_dir())
 
     def ls(self, path: PathArg, detail: bool = True, **_: Any) -> list[Any]:
-        found = _engine.entries(self._source(), self._strip_protocol(path))
+        found = _entries.entries(self._source(), self._strip_protocol(path))
         # A link is not listed as a directory, so that no walk goes through it.
-        return [_info(e, e.is_dir and not e.is_link) if detail else e.path for e in found]
+        return [_info(e, e.is_dir(follow_symlinks=False)) if detail else e.path for e in found]
 
     def exists(self, path: PathArg, **_: Any) -> bool:
         with suppress(FileNotFoundError):
@@ -138,9 +144,9 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
         return False
 
     def modified(self, path: PathArg) -> datetime:
-        if (mtime := self._entry(path).mtime) is None:
+        if not (found := self._entry(path)).is_file():
             raise paths.os_error(errno.EISDIR, os.fspath(path))
-        return datetime.fromtimestamp(mtime, UTC)
+        return datetime.fromtimestamp(found.stat().st_mtime, UTC)
 
     def open(
         self,
@@ -155,7 +161,8 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
         codec = get_compression(name, compression)
         with ExitStack() as undo:
             if binary == "r":
-                raw, own = _engine.open_to_read(self._source(), name), None
+                txn, own = self._current(), None
+                raw = txn.open(name, "rb") if txn else Files(self._workspace).open(name)
             else:
                 txn = (current := self._current()) or undo.enter_context(self._begin())
                 own = None if current else txn
@@ -186,7 +193,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
 
     def rmdir(self, path: PathArg) -> None:
         with self._changing() as txn:
-            if not (found := self._entry(path)).is_dir or found.is_link:
+            if not (found := self._entry(path)).is_dir(follow_symlinks=False):
                 raise paths.os_error(errno.ENOTDIR, found.path)
             txn.delete(found.path or ".")
 
@@ -205,9 +212,9 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             options["_pairs"].append((self._strip_protocol(path1), self._strip_protocol(path2)))
             return
         with self._changing() as txn:
-            if (old := self._entry(path1)).is_dir:
+            if (old := self._entry(path1)).is_dir():
                 self.makedirs(path2, exist_ok=True)
-            elif not self.exists(path2) or self._entry(path2).resolved != old.resolved:
+            elif not self.exists(path2) or not self._is_same(path1, path2):
                 with txn.open(old.path, "rb") as source, self.open(path2, "wb") as target:
                     shutil.copyfileobj(source, target)
 
@@ -226,9 +233,9 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
                 if not moved.isdisjoint(paths.ancestors(old)):
                     continue
                 found = self._entry(old)
-                if found.is_dir and not found.is_link and (maxdepth or self.isdir(new)):
+                if found.is_dir(follow_symlinks=False) and (maxdepth or self.isdir(new)):
                     self.makedirs(new, exist_ok=True)
-                    merged += [old] if self._entry(new).resolved != found.resolved else []
+                    merged += [old] if not self._is_same(old, new) else []
                 elif (name := os.path.normpath(new)) != os.path.normpath(old):
                     if name in taken:
                         raise InvalidValue(f"this move needs {name} twice; move them one by one")
@@ -249,7 +256,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
     def get_file(self, rpath: PathArg, lpath: Any = None, *arguments: Any, **options: Any) -> None:
         """fsspec's own way would empty a file that is asked for in the place where it is."""
         if isinstance(lpath, str | os.PathLike) and os.path.isfile(lpath) and self.isfile(rpath):
-            with _engine.open_to_read(self._source(), self._strip_protocol(rpath)) as source:
+            with Files(self._source()).open(self._strip_protocol(rpath)) as source:
                 if os.path.samestat(os.fstat(source.fileno()), os.stat(lpath)):
                     return
         super().get_file(rpath, lpath, *arguments, **options)
@@ -268,7 +275,13 @@ def _anchored(source: Any) -> Any:
     return path if path.startswith(("/", "./")) else f"./{path}"
 
 
-def _info(entry: _engine.Entry, is_dir: bool) -> dict[str, Any]:
-    kind = "directory" if is_dir else "file" if entry.is_file else "other"
-    times = {} if entry.mtime is None else {"mtime": entry.mtime}
-    return {"name": entry.path, "size": entry.size, "type": kind, "islink": entry.is_link, **times}
+def _info(entry: DirEntry, is_dir: bool) -> dict[str, Any]:
+    kind = "directory" if is_dir else "file" if entry.is_file() else "other"
+    times = {"mtime": entry.stat().st_mtime} if entry.is_file() else {}
+    return {
+        "name": entry.path,
+        "size": _entries.size(entry),
+        "type": kind,
+        "islink": entry.is_symlink(),
+        **times,
+    }

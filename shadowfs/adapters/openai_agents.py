@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 
-from shadowfs.adapters import _engine, _models
-from shadowfs.adapters._extras import needs
+from shadowfs.adapters import _entries, _models
 from shadowfs.adapters._models import FAILURES
-from shadowfs.core.errors import EditError
+from shadowfs.errors import EditError, needs_extra
+from shadowfs.interface.transactions import TransactionControl
 from shadowfs.transaction import Transaction
 
-with needs("openai-agents"):
+with needs_extra("openai-agents"):
     from agents import ApplyPatchTool, Tool, apply_diff, function_tool
     from agents.editor import ApplyPatchOperation, ApplyPatchResult
 
@@ -28,7 +28,7 @@ class ShadowEditor:
     """An `ApplyPatchEditor` that stages each operation whole, or not at all."""
 
     def __init__(self, txn: Transaction) -> None:
-        self._txn = _engine.require_transaction(txn)
+        self._txn = _entries.require_transaction(txn)
 
     def create_file(self, operation: ApplyPatchOperation) -> ApplyPatchResult:
         def create() -> str:
@@ -57,7 +57,7 @@ class ShadowEditor:
                 raise EditError(f"{move_to} exists; delete it first, or choose another name")
             with txn.savepoint() if move_to else nullcontext():
                 if operation.diff or not move_to:
-                    _engine.rewrite(txn, path, patched)
+                    TransactionControl(txn).rewrite(path, patched)
                 if move_to:
                     txn.rename(path, move_to)
             return f"Updated {path}" + (f", and moved it to {move_to}" if move_to else "")
@@ -66,8 +66,8 @@ class ShadowEditor:
 
     def delete_file(self, operation: ApplyPatchOperation) -> ApplyPatchResult:
         def delete() -> str:
-            found = _engine.entry(self._txn, operation.path)
-            if found.is_dir and not found.is_link and self._txn.listdir(operation.path):
+            found = _entries.entry(self._txn, operation.path)
+            if found.is_dir(follow_symlinks=False) and self._txn.listdir(operation.path):
                 raise EditError(f"{operation.path} is a directory; delete each file in it first")
             self._txn.delete(operation.path)
             return f"Deleted {operation.path}"
@@ -142,7 +142,7 @@ def file_tools(txn: Transaction) -> list[Tool]:
         """
 
         def rows() -> Iterator[str]:
-            return (each.path + "/" * each.is_dir for each in _engine.entries(txn, _top(path)))
+            return (each.path + "/" * each.is_dir() for each in _entries.entries(txn, _top(path)))
 
         return _page(rows, path, lambda _: "search_files finds a file by its content")
 
@@ -155,7 +155,7 @@ def file_tools(txn: Transaction) -> list[Tool]:
         """
 
         def rows() -> Iterator[str]:
-            for name, number, line in _models.search(txn, text, _engine.files(txn, _top(path))):
+            for name, number, line in _models.search(txn, text, _entries.files(txn, _top(path))):
                 yield f"{name}:{number}:{line[:_WIDTH]}{'...' * (len(line) > _WIDTH)}"
 
         return _page(rows, path, lambda _: "search for longer text, or in one directory")

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, app, command, stdin
-from shadowfs.core.errors import InvalidValue, LimitError, ShadowError
+from shadowfs.cli.app import Invocation, app, command, stdin
+from shadowfs.errors import InvalidValue, LimitError, ShadowError
 
 _shared = click.option("--shared", is_flag=True, help="Use the memory that all agents share.")
 _agent = click.option("--agent", help="Read this agent's committed memory.")
@@ -27,11 +27,11 @@ def _value(given: str, text: bool) -> Any:
         raise InvalidValue(f"the value is not JSON ({error}); for a string, add --text") from error
 
 
-def _staged(call: Call, shared: bool) -> MutableMapping[str, Any]:
+def _staged(call: Invocation, shared: bool) -> MutableMapping[str, Any]:
     return call.transaction().shared_memory if shared else call.transaction().memory
 
 
-def _readable(call: Call, shared: bool, agent: str | None) -> Mapping[str, Any]:
+def _readable(call: Invocation, shared: bool, agent: str | None) -> Mapping[str, Any]:
     if agent is None and call.reading():
         return _staged(call, shared)
     workspace = call.workspace
@@ -63,7 +63,7 @@ def memory() -> None:
 @click.argument("key")
 @_shared
 @_agent
-def memory_get(call: Call, key: str, shared: bool, agent: str | None) -> None:
+def memory_get(call: Invocation, key: str, shared: bool, agent: str | None) -> None:
     """Print a key's value as JSON."""
     try:
         found = _readable(call, shared, agent)[key]
@@ -75,7 +75,7 @@ def memory_get(call: Call, key: str, shared: bool, agent: str | None) -> None:
 @command("list", group=memory)
 @_shared
 @_agent
-def memory_list(call: Call, shared: bool, agent: str | None) -> None:
+def memory_list(call: Invocation, shared: bool, agent: str | None) -> None:
     """Print every key and value."""
     found = dict(_readable(call, shared, agent).items())
     call.show(found, "\n".join(f"{output.line(k)} = {output.value(v)}" for k, v in found.items()))
@@ -86,7 +86,7 @@ def memory_list(call: Call, shared: bool, agent: str | None) -> None:
 @click.argument("value")
 @_shared
 @_text
-def memory_set(call: Call, key: str, value: str, shared: bool, text: bool) -> None:
+def memory_set(call: Invocation, key: str, value: str, shared: bool, text: bool) -> None:
     """Stage a JSON value. A VALUE of - is read from standard input."""
     _staged(call, shared)[key] = _value(value, text)
     call.show({"ok": True, "key": key})
@@ -95,7 +95,7 @@ def memory_set(call: Call, key: str, value: str, shared: bool, text: bool) -> No
 @command("rm", group=memory)
 @click.argument("key")
 @_shared
-def memory_rm(call: Call, key: str, shared: bool) -> None:
+def memory_rm(call: Invocation, key: str, shared: bool) -> None:
     """Stage a key's deletion."""
     try:
         del _staged(call, shared)[key]
@@ -112,7 +112,7 @@ def memory_rm(call: Call, key: str, shared: bool) -> None:
 @click.option("--ttl", type=float, metavar="SECONDS", help="Drop it if it is not received by then.")
 @_text
 def send(
-    call: Call, words: tuple[str, ...], broadcast: bool, kind: str, text: bool, **options: Any
+    call: Invocation, words: tuple[str, ...], broadcast: bool, kind: str, text: bool, **options: Any
 ) -> None:
     """Stage a message, and print its id. A CONTENT of - is read from standard input.
 
@@ -136,7 +136,7 @@ def send(
 @click.option("--receive", is_flag=True, help="Take them, if the transaction commits.")
 @click.option("--limit", type=click.IntRange(0), help="At most this many, oldest first.")
 def inbox(
-    call: Call, name: str | None, agent: str | None, receive: bool, limit: int | None
+    call: Invocation, name: str | None, agent: str | None, receive: bool, limit: int | None
 ) -> None:
     """Show the messages that wait for an agent, by default the transaction's.
 

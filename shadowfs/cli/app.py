@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,10 +11,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from shadowfs import resources
 from shadowfs.cli import output
-from shadowfs.core.errors import ConflictError, ShadowError, TransactionClosed
+from shadowfs.errors import ConflictError, ShadowError, TransactionClosed, describe
 
 if TYPE_CHECKING:
+    from shadowfs.interface.transactions import TransactionControl
+    from shadowfs.interface.workspaces import WorkspaceControl
     from shadowfs.transaction import Transaction
     from shadowfs.workspace import Workspace
 
@@ -42,7 +44,7 @@ def app(root: str | None, as_json: bool, txn_id: str | None) -> None:
     """
 
 
-class Call:
+class Invocation:
     """One run of a command."""
 
     def __init__(
@@ -56,17 +58,15 @@ class Call:
 
     @cached_property
     def root(self) -> str:
-        if self._given_root is not None:
-            return self._given_root
-        here = directory = os.getcwd()
-        # From the private copy of a run, the real workspace is out of reach, as in an overlay.
-        copy = re.match(r"(?s).*/\.shadowfs/open/[^/]+/run-[^/]+/copy(?=/)", here)
-        while not os.path.isdir(os.path.join(directory, ".shadowfs")):
-            if directory == (directory := os.path.dirname(directory)) or (
-                copy and directory == copy[0]
-            ):
-                return here
-        return directory
+        from shadowfs.interface.workspaces import find_root
+
+        return find_root(os.getcwd()) if self._given_root is None else self._given_root
+
+    @cached_property
+    def control(self) -> WorkspaceControl:
+        from shadowfs.interface.workspaces import WorkspaceControl
+
+        return WorkspaceControl(self.workspace)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -108,14 +108,11 @@ class Call:
         return os.path.join(os.path.relpath(os.getcwd(), self.root), given)
 
     def resource(self, given: str) -> str:
-        return (
-            given
-            if given.startswith(("fs:", "mem:", "shared:", "msg:", "call:"))
-            else self.path(given)
-        )
+        return given if resources.is_resource(given) else self.path(given)
 
     def scope(self, given: str) -> str:
-        return f"fs:{self.path(given[3:] or '.')}" if given.startswith("fs:") else given
+        path = resources.path_of(given)
+        return given if path is None else resources.of_path(self.path(path or "."))
 
     def show(self, data: Any, text: str | None = None) -> None:
         if self.json:
@@ -127,7 +124,7 @@ class Call:
 def command(
     name: str | None = None, *, txn: bool = True, group: click.Group = app, **settings: Any
 ) -> Callable[[Function], click.Command]:
-    """Declare a command whose first parameter is a `Call`."""
+    """Declare a command whose first parameter is a `Invocation`."""
 
     def declare(function: Function) -> click.Command:
         @wraps(function)
@@ -137,7 +134,7 @@ def command(
             as_json = as_json or shared["as_json"]
             try:
                 with ExitStack() as stack:
-                    function(Call(shared["root"], as_json, txn_id, stack), **arguments)
+                    function(Invocation(shared["root"], as_json, txn_id, stack), **arguments)
             except BrokenPipeError:
                 raise  # click ends quietly.
             except (ShadowError, OSError, UnicodeError) as error:
@@ -153,6 +150,12 @@ def command(
     return declare
 
 
+def control(txn: Transaction) -> TransactionControl:
+    from shadowfs.interface.transactions import TransactionControl
+
+    return TransactionControl(txn)
+
+
 def stdin() -> BinaryIO:
     if sys.stdin is None:
         raise click.UsageError("standard input is closed; pipe the content in")
@@ -160,11 +163,9 @@ def stdin() -> BinaryIO:
 
 
 def _fail(error: Exception, as_json: bool) -> None:
-    text = str(error)
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        text = f"{error.filename}: {error.strerror}"
-        if isinstance(error, PermissionError) and ".shadowfs/" in str(error.filename):
-            text += " (another user has worked here; `chown -R` .shadowfs back to yourself)"
+    text = describe(error)
+    if isinstance(error, PermissionError) and ".shadowfs/" in str(error.filename):
+        text += " (another user has worked here; `chown -R` .shadowfs back to yourself)"
     reply: dict[str, Any] = {"ok": False, "error": text, "type": type(error).__name__}
     if isinstance(error, TransactionClosed):
         reply["reason"] = error.reason

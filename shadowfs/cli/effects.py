@@ -5,8 +5,9 @@ from __future__ import annotations
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, command, one_of
+from shadowfs.cli.app import Invocation, command, one_of
 from shadowfs.cli.transactions import which
+from shadowfs.errors import UnknownCall
 
 
 @command(txn=False)
@@ -14,7 +15,7 @@ from shadowfs.cli.transactions import which
 @click.option("--done", is_flag=True, help="It took effect, or you saw to it.")
 @click.option("--drop", is_flag=True, help="It is not wanted any more.")
 @click.option("--retry", is_flag=True, help="Let resume_effects() make it again.")
-def effects(call: Call, which: str | None, **flags: bool) -> None:
+def effects(call: Invocation, which: str | None, **flags: bool) -> None:
     """List the deliveries and compensations that are owed, or settle one.
 
     \b
@@ -29,9 +30,7 @@ def effects(call: Call, which: str | None, **flags: bool) -> None:
         each for each in call.workspace.effects() if outcome or each.id.startswith(which or "")
     ]
     if which and not outcome and not found:
-        from shadowfs.effects.settling import unknown
-
-        raise unknown(which)
+        raise UnknownCall(which)
     lines = []
     for each in found:
         what = f"{each.action} {each.tool} {output.value(each.arguments)}"

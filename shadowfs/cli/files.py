@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import io
 import os
+import stat
 import sys
 from typing import IO
 
 import click
 
-from shadowfs.cli.app import Call, command, one_of, stdin
+from shadowfs.cli.app import Invocation, command, one_of, stdin
 
 _CHUNK = 1 << 20
 
 
-def _staged(call: Call, path: str) -> None:
+def _staged(call: Invocation, path: str) -> None:
     call.show({"ok": True, "txn_id": call.transaction().id if call.json else None, "path": path})
 
 
 @command()
 @click.argument("path")
-def write(call: Call, path: str) -> None:
+def write(call: Invocation, path: str) -> None:
     """Stage a file, with its content from standard input.
 
     \b
@@ -28,7 +29,7 @@ def write(call: Call, path: str) -> None:
       shadowfs cat a.txt | sort | shadowfs write a.txt
     """
     chunks = iter(lambda: stdin().read(_CHUNK), b"")
-    call.transaction()._session.write_stream(call.path(path), chunks)
+    call.transaction().write_stream(call.path(path), chunks)
     _staged(call, path)
 
 
@@ -37,19 +38,21 @@ def write(call: Call, path: str) -> None:
 @click.option("--base", is_flag=True, help="As the transaction first saw it.")
 @click.option("--ours", is_flag=True, help="As it is staged, even in kept work.")
 @click.option("--theirs", is_flag=True, help="As it is in the tree now.")
-def cat(call: Call, path: str, **flags: bool) -> None:
+def cat(call: Invocation, path: str, **flags: bool) -> None:
     """Print a file as the transaction sees it, or without one as it is committed.
 
     \b
       shadowfs cat src/app.py
     """
+    from shadowfs.interface.files import Files
+
     file: IO[bytes]
     if (side := one_of(flags)) in ("base", "ours"):
-        file = io.BytesIO(call.workspace._version_of(call.id(), call.path(path), side))
+        file = io.BytesIO(call.control.file_version(call.id(), call.path(path), side))
     elif side is None and (txn := call.reading()):
         file = txn.open(call.path(path), "rb")
     else:
-        file = open(call.workspace._reader().open(call.path(path)), "rb")  # noqa: SIM115
+        file = Files(call.workspace).open(call.path(path))
     with file:
         if not call.json:
             while chunk := file.read(_CHUNK):
@@ -71,7 +74,9 @@ def cat(call: Call, path: str, **flags: bool) -> None:
 @click.argument("new")
 @click.option("--all", "--replace-all", "everywhere", is_flag=True, help="Replace each occurrence.")
 @click.option("--encoding", help="For non-ASCII text in a file that is not UTF-8.")
-def edit(call: Call, path: str, old: str, new: str, everywhere: bool, encoding: str | None) -> None:
+def edit(
+    call: Invocation, path: str, old: str, new: str, everywhere: bool, encoding: str | None
+) -> None:
     """Replace text that occurs exactly once in a file.
 
     \b
@@ -85,7 +90,7 @@ def edit(call: Call, path: str, old: str, new: str, everywhere: bool, encoding: 
 @command()
 @click.argument("path")
 @click.option("-r", "--recursive", is_flag=True, help="Delete a directory with all in it.")
-def rm(call: Call, path: str, recursive: bool) -> None:
+def rm(call: Invocation, path: str, recursive: bool) -> None:
     """Stage a deletion.
 
     \b
@@ -99,7 +104,7 @@ def rm(call: Call, path: str, recursive: bool) -> None:
 @command()
 @click.argument("source")
 @click.argument("destination")
-def mv(call: Call, source: str, destination: str) -> None:
+def mv(call: Invocation, source: str, destination: str) -> None:
     """Stage a rename. A destination that is a directory, or ends in /, is moved into.
 
     \b
@@ -107,7 +112,8 @@ def mv(call: Call, source: str, destination: str) -> None:
       shadowfs mv notes.txt archive/
     """
     txn = call.transaction()
-    if destination.endswith("/") or txn._is_dir(call.path(destination)):
+    target = call.path(destination)
+    if destination.endswith("/") or (txn.exists(target) and stat.S_ISDIR(txn.stat(target).st_mode)):
         destination = os.path.join(destination, os.path.basename(source.rstrip("/")))
     txn.rename(call.path(source), call.path(destination))
     _staged(call, destination)
@@ -115,7 +121,7 @@ def mv(call: Call, source: str, destination: str) -> None:
 
 @command("path")
 @click.argument("path")
-def real_path(call: Call, path: str) -> None:
+def real_path(call: Invocation, path: str) -> None:
     """Print a real path with a private copy, for any program to change.
 
     \b

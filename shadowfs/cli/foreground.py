@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from shadowfs.core import native
+from shadowfs.fs import native
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)

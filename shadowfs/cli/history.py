@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, command
+from shadowfs.cli.app import Invocation, command
 from shadowfs.cli.transactions import which
 
 
@@ -31,7 +31,7 @@ class _Scaled(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @command()
 @which
 @click.option("--stat", is_flag=True, help="Only count the changed lines.")
-def diff(call: Call, which: str | None, stat: bool) -> None:
+def diff(call: Invocation, which: str | None, stat: bool) -> None:
     """Show a transaction as a patch, whether it is open, kept or committed.
 
     \b
@@ -39,7 +39,7 @@ def diff(call: Call, which: str | None, stat: bool) -> None:
       shadowfs diff 7f3a9c | git apply
     """
     txn_id = call.id(which)
-    found = call.workspace._diff(txn_id)
+    found = call.control.diff(txn_id)
     text = found.stat() if stat else found.patch()
     if call.json:
         call.show({"diff": text})
@@ -50,7 +50,7 @@ def diff(call: Call, which: str | None, stat: bool) -> None:
 @command(txn=False)
 @click.argument("path", required=False)
 @click.option("-n", "--limit", type=click.IntRange(0), help="Show at most this many commits.")
-def log(call: Call, path: str | None, limit: int | None) -> None:
+def log(call: Invocation, path: str | None, limit: int | None) -> None:
     """Say who changed what and when, newest first.
 
     \b
@@ -70,7 +70,7 @@ def log(call: Call, path: str | None, limit: int | None) -> None:
 @click.argument("which", metavar="ID")
 @click.option("--merge", is_flag=True, help="Keep later changes to other lines of the same files.")
 @click.option("--agent", default="default", show_default=True, help="Whose undo it is.")
-def undo(call: Call, which: str, merge: bool, agent: str) -> None:
+def undo(call: Invocation, which: str, merge: bool, agent: str) -> None:
     """Restore the files and memory that a commit changed, as a new commit.
 
     \b
@@ -96,7 +96,7 @@ def undo(call: Call, which: str, merge: bool, agent: str) -> None:
     help="Prune down to this size, such as 500M.",
 )
 @click.option("--kept", is_flag=True, help="Also remove kept work and displaced saves.")
-def prune(call: Call, which: str | None, **limits: Any) -> None:
+def prune(call: Invocation, which: str | None, **limits: Any) -> None:
     """Remove before-images for good. With no argument, apply the retention policy now.
 
     \b

@@ -12,8 +12,8 @@ import click
 from click.core import ParameterSource
 
 from shadowfs.cli import serving
-from shadowfs.cli.app import Call, command
-from shadowfs.core.errors import ShadowError
+from shadowfs.cli.app import Invocation, command
+from shadowfs.errors import ShadowError, needs_extra
 
 _AGENT = {"agent", "read_only", "prefixes"}
 _POLICY = {"require_approval", "allow_git_hooks", "frontier"}
@@ -48,7 +48,7 @@ _MODES = {
 @serving.options(port=7778)
 @click.option("--new-token", is_flag=True, help="Register the agent, print its token and stop.")
 @click.option("--revoke", metavar="AGENT", help="Revoke an agent's token and stop.")
-def mcp(call: Call, **given: Any) -> None:
+def mcp(call: Invocation, **given: Any) -> None:
     """Serve the workspace to a model's client over MCP, on standard input and output by default.
 
     \b
@@ -90,7 +90,7 @@ def _loading() -> Iterator[None]:
     """Collecting while the SDK builds its models is a third of the time to start."""
     gc.disable()
     try:
-        with serving.needing("mcp"):
+        with needs_extra("mcp"):
             yield
     finally:
         gc.freeze()
@@ -98,35 +98,34 @@ def _loading() -> Iterator[None]:
 
 
 def _serve_stdio(
-    call: Call, agent: str, read_only: bool, prefixes: tuple[str, ...], policy: dict[str, Any]
+    call: Invocation, agent: str, read_only: bool, prefixes: tuple[str, ...], policy: dict[str, Any]
 ) -> None:
     with _loading():
         from shadowfs.service.mcp.server import serve_stdio
     from shadowfs.service.access import Principal
 
     gateway = serving.open_gateway(call, admin=False, **policy)
-    view = gateway.workspace._reader().view
-    confined = tuple(view.resolve(prefix) for prefix in prefixes) or None
+    confined = gateway.registry.resolve(prefixes) or None
     # Python's handler would wait for the next line of input. A killed server's work is kept.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     principal = Principal(agent, agent, read_only=read_only, prefixes=confined)
     serve_stdio(gateway, gateway.under_policy(principal))
 
 
-def _new_token(call: Call, agent: str, read_only: bool, prefixes: tuple[str, ...]) -> None:
+def _new_token(call: Invocation, agent: str, read_only: bool, prefixes: tuple[str, ...]) -> None:
     from shadowfs.service.access import Registry
 
-    registry = Registry(call.workspace._store)
+    registry = Registry(call.workspace)
     principal, token = registry.register(agent, read_only=read_only, prefixes=prefixes or None)
     if principal.agent_id != agent:
         click.echo(f"{agent} is taken, so this agent is {principal.agent_id}", err=True)
     call.show({"agent_id": principal.agent_id, "token": token}, token)
 
 
-def _revoke(call: Call, agent: str) -> None:
+def _revoke(call: Invocation, agent: str) -> None:
     from shadowfs.service.access import Registry
 
-    registry = Registry(call.workspace._store)
+    registry = Registry(call.workspace)
     if not registry.revoke(agent):
         known = ", ".join(each.agent_id for each, revoked in registry.agents() if not revoked)
         raise ShadowError(f"no agent {agent} is registered; those with a token: {known or 'none'}")

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 if TYPE_CHECKING:
-    from shadowfs.core.commit import Receipt
-    from shadowfs.core.plan import Change
+    from shadowfs.results import Change, Receipt
 
 # Names and messages come from agents, and must not steer the terminal or forge a line.
 _UNSAFE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, command
+from shadowfs.cli.app import Invocation, command, control
 from shadowfs.cli.transactions import describe, which
-from shadowfs.core.errors import InvalidValue, ShadowError
+from shadowfs.errors import InvalidValue, ShadowError
 
 if TYPE_CHECKING:
-    from shadowfs.core.commit import Receipt
-    from shadowfs.revise.diffing import Diff
+    from shadowfs.results import Receipt
+    from shadowfs.revise.diff import Diff
     from shadowfs.transaction import Transaction
 
 
 @command()
 @which
 @click.option("-m", "--message", help="What the reviewer should know.")
-def propose(call: Call, which: str | None, message: str | None) -> None:
+def propose(call: Invocation, which: str | None, message: str | None) -> None:
     """Freeze the work, with no timeout, for somebody else to review.
 
     \b
@@ -39,7 +39,12 @@ def propose(call: Call, which: str | None, message: str | None) -> None:
 @click.option("--drop", multiple=True, metavar="PATH", help="Leave this path or resource out.")
 @click.option("--merge", is_flag=True, help="Merge with what has changed since it was proposed.")
 def review(
-    call: Call, which: str | None, accept: bool, reject: bool, drop: tuple[str, ...], merge: bool
+    call: Invocation,
+    which: str | None,
+    accept: bool,
+    reject: bool,
+    drop: tuple[str, ...],
+    merge: bool,
 ) -> None:
     """List the proposals; or show one, and on a terminal ask what to do with it.
 
@@ -48,15 +53,12 @@ def review(
       shadowfs review 7f3a9c
       shadowfs review 7f3a9c --drop notes.txt --accept
     """
-    from shadowfs.core.status import current
-    from shadowfs.revise import settling
-
     if (accept and reject) or (which is None and (accept or reject or drop)):
         raise click.UsageError("give a proposal's id, and at most one of --accept and --reject")
     if reject and (drop or merge):
         raise click.UsageError("--reject keeps all the work, and takes no --drop or --merge")
     if which is None:
-        found = (each for each in current(call.workspace._store) if each.state == "proposed")
+        found = (each for each in call.control.unfinished() if each.state == "proposed")
         rows = [describe(call, each) for each in found]
         call.show([data for data, _ in rows], "\n".join(text for _, text in rows) or "no proposals")
         return
@@ -64,7 +66,7 @@ def review(
     if call.workspace.status(txn.id).state != "proposed":
         raise ShadowError(f"transaction {txn.id} is still open; `shadowfs propose` freezes it")
     if drop:  # As one call, so that a mistyped name drops nothing.
-        txn._session.look(lambda: settling.discard(txn._session, *map(call.resource, drop)))
+        txn.discard(*map(call.resource, drop))
     shown = None
     if not (accept or reject):
         if call.json or drop or sys.stdin is None or not sys.stdin.isatty():
@@ -78,13 +80,13 @@ def review(
         output.warn(receipt.warnings)
         call.show({"ok": True, **vars(receipt)}, output.receipt(receipt))
     else:
-        txn._session.rollback("explicit", keep=True)
+        txn.rollback("explicit", keep=True)
         call.show(
             {"ok": True, "id": txn.id}, f"rejected {txn.id}; `shadowfs reopen` brings it back"
         )
 
 
-def _show(call: Call, txn: Transaction) -> None:
+def _show(call: Invocation, txn: Transaction) -> None:
     data, text = describe(call, call.workspace.status(txn.id))
     call.show({**data, "diff": (patch := txn.diff())}, text)
     if not call.json:
@@ -100,10 +102,10 @@ def _answer(question: str, choices: str, answers: TextIO) -> str:
             return letter
 
 
-def ask(call: Call, txn: Transaction, answers: TextIO) -> Diff | None:
+def ask(call: Invocation, txn: Transaction, answers: TextIO) -> Diff | None:
     """Show the work and ask. Gives what was accepted, or None if nothing was."""
     while True:
-        shown = call.workspace._diff(txn.id)
+        shown = call.control.diff(txn.id)
         output.print_patch(shown.patch())
         output.warn(f"conflict {conflict}" for conflict in txn.conflicts())
         answer = _answer("Apply this? [y]es, [n]o, [f]ile by file:", "ynf", answers)
@@ -119,20 +121,19 @@ def ask(call: Call, txn: Transaction, answers: TextIO) -> Diff | None:
         for resource in refused:
             with suppress(InvalidValue):  # It went with an earlier one.
                 txn.discard(resource)
-        if call.workspace._diff(txn.id) == (accepted := shown.only(*chosen)):
+        if call.control.diff(txn.id) == (accepted := shown.only(*chosen)):
             return accepted
         output.warn(["what is left is not just what you chose, so here it is again"])
 
 
 def commit_as_shown(
-    call: Call, txn: Transaction, shown: Diff | None, *, merge: bool, message: str | None = None
+    call: Invocation, txn: Transaction, shown: Diff | None, *, merge: bool
 ) -> Receipt:
-    def commit() -> Receipt:
-        if shown is not None and call.workspace._diff(txn.id) != shown:
+    def require_as_shown() -> None:
+        if shown is not None and call.control.diff(txn.id) != shown:
             raise ShadowError(
                 f"transaction {txn.id} is no longer what was shown, so nothing was applied; "
                 "review it again"
             )
-        return txn.commit(message=message, merge=merge)
 
-    return txn._session.look(commit)
+    return control(txn).commit_if(require_as_shown, None, merge)

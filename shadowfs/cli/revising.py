@@ -7,7 +7,7 @@ import sys
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import CONFLICT, Call, command, one_of
+from shadowfs.cli.app import CONFLICT, Invocation, command, one_of
 from shadowfs.cli.transactions import timeout, which
 
 
@@ -15,7 +15,7 @@ from shadowfs.cli.transactions import timeout, which
 @which
 @timeout
 @click.option("--drop-calls", is_flag=True, help="Leave out its tool calls and its messages.")
-def reopen(call: Call, which: str | None, timeout: float, drop_calls: bool) -> None:
+def reopen(call: Invocation, which: str | None, timeout: float, drop_calls: bool) -> None:
     """Bring back work that conflicted, timed out or lost its process. Prints the new id.
 
     \b
@@ -30,7 +30,7 @@ def reopen(call: Call, which: str | None, timeout: float, drop_calls: bool) -> N
 
 @command()
 @which
-def rebase(call: Call, which: str | None) -> None:
+def rebase(call: Invocation, which: str | None) -> None:
     """Merge what has changed meanwhile into the staged view. Exits 3 if conflicts are left.
 
     \b
@@ -51,7 +51,7 @@ def rebase(call: Call, which: str | None) -> None:
 @click.argument("side", type=click.Choice(["ours", "theirs"]), required=False)
 @click.option("--ours", is_flag=True, help="Keep what is staged now.")
 @click.option("--theirs", is_flag=True, help="Drop it, and keep the other side.")
-def resolve(call: Call, path: str, side: str | None, **flags: bool) -> None:
+def resolve(call: Invocation, path: str, side: str | None, **flags: bool) -> None:
     """Settle one conflict, named by its path or its resource.
 
     \b
@@ -67,7 +67,7 @@ def resolve(call: Call, path: str, side: str | None, **flags: bool) -> None:
 
 @command()
 @click.argument("path")
-def discard(call: Call, path: str) -> None:
+def discard(call: Invocation, path: str) -> None:
     """Unstage one path or resource.
 
     \b

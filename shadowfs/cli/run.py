@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import functools
 import os
 import sys
 from contextlib import suppress
@@ -11,34 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shadowfs.cli import output
-from shadowfs.cli.app import ERROR, Call, command
-from shadowfs.core.errors import PathError, ShadowError, TransactionClosed
+from shadowfs.cli import output, review
+from shadowfs.cli.app import ERROR, Invocation, command, control
+from shadowfs.cli.checking import check_option, passes, start
+from shadowfs.errors import PathError, ShadowError, TransactionClosed
 
 if TYPE_CHECKING:
-    from shadowfs.revise.diffing import Diff
-    from shadowfs.run.running import Ran
-    from shadowfs.transaction import Transaction
+    from shadowfs.revise.diff import Diff
+    from shadowfs.run.command import CompletedRun
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 _INTERRUPTED = -2  # As if by SIGINT.
-_REBASES = 5
 _LISTED = 20
-
-
-def _not_blank(context: click.Context, option: click.Parameter, check: str | None) -> str | None:
-    """An unset shell variable must not let unchecked work through."""
-    if check is not None and not check.strip():
-        raise click.BadParameter("it is empty; give a command, or leave the option out")
-    return check
-
-
-check_option = click.option(
-    "--check",
-    metavar="COMMAND",
-    callback=_not_blank,
-    help="Commit only if this shell command passes on the staged view. Its writes are dropped.",
-)
 
 
 class _DryRun(Exception):
@@ -65,7 +48,7 @@ class _Refused(Exception):
     show_default=True,
     help="copy is slower, and lets a program rename a directory in one call.",
 )
-def run(call: Call, argv: tuple[str, ...], **options: Any) -> None:
+def run(call: Invocation, argv: tuple[str, ...], **options: Any) -> None:
     """Stage all that a command writes in the workspace, and commit it if it exits 0.
 
     Otherwise its work is kept for `shadowfs reopen`, and its exit status is passed on. With --txn,
@@ -99,11 +82,11 @@ def run(call: Call, argv: tuple[str, ...], **options: Any) -> None:
 
 
 class _Job:
-    def __init__(self, call: Call, argv: list[str], options: dict[str, Any]) -> None:
+    def __init__(self, call: Invocation, argv: list[str], options: dict[str, Any]) -> None:
         self._call = call
         self._argv = argv
         self._options = options
-        self._ran: Ran | None = None
+        self._ran: CompletedRun | None = None
         self._answers = _terminal(call) if options["review"] else None
         call.watch = not options["dry_run"]  # Nothing else tells of some deletions.
         if call.txn_id:
@@ -114,7 +97,7 @@ class _Job:
                 options["agent"], timeout=None, on_conflict=on_conflict
             )
 
-    def _start(self) -> Ran:
+    def _start(self) -> CompletedRun:
         call, txn, backend = self._call, self._txn, self._options["backend"]
         stdout = sys.stderr if call.json else None  # Or the reply could not be parsed.
         try:
@@ -191,11 +174,9 @@ class _Job:
     def commit(self) -> int:
         import shlex
 
-        from shadowfs.cli import review
-
         call, txn, options = self._call, self._txn, self._options
         message = options["message"] or shlex.join(self._argv)[:200]
-        txn._session.look(lambda: txn._session.shadow.note(message=message))
+        control(txn).set_message(message)
         if status := self._run():
             return self._keep(status, "the command failed")
         try:
@@ -215,12 +196,9 @@ class _Job:
 
     def _approve(self) -> Diff | None:
         """Review and check. Gives what was shown, if anything was."""
-        from shadowfs.cli import review
-        from shadowfs.run.incidental import drop_caches
-
         call, txn, options, shown = self._call, self._txn, self._options, None
         if self._answers is not None:
-            txn._session.look(lambda: drop_caches(txn._session.view))
+            control(txn).drop_caches()
             if options["merge"]:
                 txn.rebase()
             if txn.changes() and (shown := review.ask(call, txn, self._answers)) is None:
@@ -243,7 +221,7 @@ class _Job:
         txn, kept = self._txn, True
         with suppress(TransactionClosed):
             kept = bool(txn.changes())
-            txn._session.rollback("error", keep=kept)
+            txn.rollback("error", keep=kept)
         text = (
             f"nothing was applied, since {why}. The work is kept as {self._label()}.\n"
             f"  see it:    shadowfs diff {txn.id}\n"
@@ -252,7 +230,7 @@ class _Job:
         return self._report(status, text if kept else None, kept=kept)
 
 
-def _terminal(call: Call) -> Any:
+def _terminal(call: Invocation) -> Any:
     """Where the answers come from. It is found first, so that no command runs in vain."""
     if sys.stdin is not None and sys.stdin.isatty():
         return sys.stdin
@@ -261,34 +239,3 @@ def _terminal(call: Call) -> Any:
     if sys.stdin is None:
         raise ShadowError("--review needs a terminal or standard input; --dry-run only shows")
     return sys.stdin
-
-
-@functools.cache  # Once, although a check or a script without #! makes a second start.
-def _announce(note: str) -> None:
-    output.print_text(f"note: {note}", sys.stderr)
-
-
-def start(
-    call: Call, txn: Transaction, argv: Any, backend: str, *, stage: bool = True, **arguments: Any
-) -> Ran:
-    from shadowfs.cli import foreground
-    from shadowfs.run import running
-
-    arguments = {"cwd": call.path("."), **arguments}
-    return running.run(
-        txn._session, argv, backend, arguments, foreground.launch, _announce, stage=stage
-    )
-
-
-def passes(call: Call, txn: Transaction, check: str, merge: bool, backend: str = "auto") -> bool:
-    """When merging, it is the merged view that has to pass."""
-    for _ in range(_REBASES):
-        left = txn.rebase() if merge else []
-        done = start(call, txn, check, backend, stage=False, shell=True, stdout=sys.stderr)
-        if done.returncode:
-            return False
-        if not merge or left or not txn.conflicts():
-            return True
-    raise ShadowError(
-        f"the files changed again during each of {_REBASES} checks, so nothing was applied"
-    )

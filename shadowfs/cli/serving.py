@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, Function
-from shadowfs.core.errors import ShadowError
+from shadowfs.cli.app import Function, Invocation
 
 if TYPE_CHECKING:
     from shadowfs.service.gateway import Gateway
@@ -58,22 +56,8 @@ def options(*, port: int) -> Callable[[Function], Function]:
     return add
 
 
-@contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """Around the imports that an extra provides."""
-    try:
-        yield
-    except ImportError as error:
-        if (error.name or "shadowfs").startswith("shadowfs"):
-            raise
-        raise ShadowError(
-            f"this command needs the {extra} extra ({error}). "
-            f"Install it with: pip install 'shadowfs[{extra}]'"
-        ) from error
-
-
 def open_gateway(
-    call: Call,
+    call: Invocation,
     *,
     require_approval: bool,
     allow_git_hooks: bool,

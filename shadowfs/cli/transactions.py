@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shadowfs.cli import output, run
-from shadowfs.cli.app import Call, command
-from shadowfs.core.errors import ShadowError, TransactionClosed
+from shadowfs.cli import checking, output
+from shadowfs.cli.app import Invocation, command, control
+from shadowfs.errors import ShadowError, TransactionClosed
 
 if TYPE_CHECKING:
-    from shadowfs.core.status import Status
+    from shadowfs.results import Status
 
 which = click.argument("which", metavar="[ID]", required=False)
 timeout = click.option(
@@ -59,7 +59,7 @@ timeout = click.option(
     metavar="SECONDS",
     help="How long to wait for a scope.",
 )
-def begin(call: Call, name: str | None, agent: str, timeout: float, **options: Any) -> None:
+def begin(call: Invocation, name: str | None, agent: str, timeout: float, **options: Any) -> None:
     """Start a transaction, and print its id.
 
     \b
@@ -75,9 +75,9 @@ def begin(call: Call, name: str | None, agent: str, timeout: float, **options: A
 @which
 @click.option("-m", "--message", help="A note for the history.")
 @click.option("--merge", is_flag=True, help="Let changes to different lines both land.")
-@run.check_option
+@checking.check_option
 def commit(
-    call: Call, which: str | None, message: str | None, merge: bool, check: str | None
+    call: Invocation, which: str | None, message: str | None, merge: bool, check: str | None
 ) -> None:
     """Apply all that is staged, or nothing.
 
@@ -85,8 +85,7 @@ def commit(
       shadowfs commit -m 'Rename the parser'
     """
     txn = call.transaction(which)
-    merges = merge or txn._session.shadow.options.merge
-    if check and not run.passes(call, txn, check, merges):
+    if check and not checking.passes(call, txn, check, control(txn).merges(merge)):
         raise ShadowError(f"the check failed, so nothing was applied; {txn.id} is still open")
     receipt = txn.commit(message=message, merge=merge and not check)
     output.warn(receipt.warnings)
@@ -95,7 +94,7 @@ def commit(
 
 @command()
 @which
-def rollback(call: Call, which: str | None) -> None:
+def rollback(call: Invocation, which: str | None) -> None:
     """Drop all that is staged.
 
     \b
@@ -112,7 +111,7 @@ def rollback(call: Call, which: str | None) -> None:
 
 @command()
 @click.argument("seconds", type=float)
-def extend(call: Call, seconds: float) -> None:
+def extend(call: Invocation, seconds: float) -> None:
     """Move a transaction's timeout later.
 
     \b
@@ -126,15 +125,13 @@ def extend(call: Call, seconds: float) -> None:
 @command()
 @which
 @click.option("--all", "everything", is_flag=True, help="List every transaction that is known.")
-def status(call: Call, which: str | None, everything: bool) -> None:
+def status(call: Invocation, which: str | None, everything: bool) -> None:
     """Show who is holding what, and what would conflict; or one transaction.
 
     \b
       shadowfs status
       shadowfs status 7f3a9c --json
     """
-    from shadowfs.core.status import current, notes
-
     if os.path.isdir(call.root) and not call.has_workspace and not (which or call.txn_id):
         call.show([], "no open transactions, and no kept work")
         return
@@ -143,13 +140,11 @@ def status(call: Call, which: str | None, everything: bool) -> None:
         data, text = describe(call, workspace.status(call.id(which)))
         call.show(data, text)
         return
-    found = workspace.transactions() if everything else current(workspace._store)
+    found = workspace.transactions() if everything else call.control.unfinished()
     rows = [describe(call, each) for each in found]
     text = "\n".join(text for _, text in rows) or "no open transactions, and no kept work"
     call.show([data for data, _ in rows], text)
-    output.warn(notes(workspace._store))
-    if workspace._store.layout.ids("effects") and (owed := workspace.effects()):
-        output.warn([f"{len(owed)} tool calls are unsettled; `shadowfs effects` lists them"])
+    output.warn(call.control.warnings())
 
 
 def _headline(found: Status) -> str:
@@ -163,7 +158,7 @@ def _headline(found: Status) -> str:
     return output.line("  ".join(parts))
 
 
-def describe(call: Call, found: Status) -> tuple[dict[str, Any], str]:
+def describe(call: Invocation, found: Status) -> tuple[dict[str, Any], str]:
     data, lines = dict(vars(found)), [_headline(found)]
     lines += [output.line(f"  claims   {scope}") for scope in found.scopes]
     conflicts: list[Any] = list(found.conflicts)

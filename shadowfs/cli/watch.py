@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Call, command
+from shadowfs.cli.app import Invocation, command
 
 if TYPE_CHECKING:
-    from shadowfs.core.events import Event
+    from shadowfs.results import Event
 
 
 @command(txn=False)
 @click.option("--poll", is_flag=True, help="Compare snapshots, for network and container mounts.")
-def watch(call: Call, poll: bool) -> None:
+def watch(call: Invocation, poll: bool) -> None:
     """Print every event as it comes, until Ctrl-C: commits, conflicts and outside changes.
 
     \b

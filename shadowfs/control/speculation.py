@@ -9,12 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shadowfs.control.retrying import finished
-from shadowfs.core import lifecycle, values
-from shadowfs.core.errors import ConflictError, InvalidValue, TransactionClosed
-from shadowfs.effects import blocks, bridge
+from shadowfs import values
+from shadowfs.control.retry import refuse_coroutine
+from shadowfs.core.lifecycle import rollback
+from shadowfs.effects import bridge, callers
 from shadowfs.effects.bridge import Bridge
-from shadowfs.transaction import Transaction
+from shadowfs.errors import ConflictError, InvalidValue, TransactionClosed
+from shadowfs.transaction import Transaction, ending_of
 
 Branch = Callable[[Transaction], Any]
 Begin = Callable[[Transaction | None], Transaction]  # Given a sibling, at that one's epoch.
@@ -26,12 +27,12 @@ def speculate(begin: Begin, branches: object, choose: object) -> Any:
         raise InvalidValue("speculate takes a list of functions, each of a transaction")
     if choose != "first" and not callable(choose):
         raise InvalidValue(f'choose must be "first" or a function that scores a result: {choose!r}')
-    if bridge.is_async(choose):
+    if values.is_async(choose):
         raise InvalidValue("choose must be a plain function; await the score inside each branch")
     for each in branches:
         values.require_body(each)
     race = _Race(begin, branches, choose if callable(choose) else None)
-    return race.run_async() if any(map(bridge.is_async, branches)) else race.run()
+    return race.run_async() if any(map(values.is_async, branches)) else race.run()
 
 
 class _Race:
@@ -42,32 +43,32 @@ class _Race:
         self._branches = branches
         self._score = score
         self._txns: list[Transaction] = []
-        self._ways = [Bridge() for _ in branches]
+        self._runners = [Bridge() for _ in branches]
         self._running: list[Future[Any]] = []
         self._abandoned = threading.Event()
-        self._loop = blocks.running_loop()
+        self._loop = callers.running_loop()
         self._awaited = False
 
     async def run_async(self) -> Any:
-        self._loop, self._awaited = blocks.running_loop(), True
-        self._ways = [Bridge(self._loop) for _ in self._branches]
+        self._loop, self._awaited = callers.running_loop(), True
+        self._runners = [Bridge(self._loop) for _ in self._branches]
         return await bridge.in_thread(self.run, self._abandon)
 
     def run(self) -> Any:
         try:
             for _ in self._branches:
                 self._txns.append(txn := self._begin(self._txns[0] if self._txns else None))
-                txn._session.ready()
-                txn._ending.is_branch = True
+                (ending := ending_of(txn)).session.finish_begin()
+                ending.is_branch = True
                 if self._awaited:
-                    txn._session.shadow.loop = self._loop
+                    bridge.remember_loop(ending.shadow, self._loop)
             if not self._abandoned.is_set():
                 self._running = [bridge.spawn(partial(self._branch, at)) for at in self._numbers]
             result = self._commit_one()
         except BaseException as error:
             self._abandon()
             for txn in self._txns:
-                txn._ending.tell_what_is_owed(error)
+                ending_of(txn).note_unsettled(error)
             if notes := getattr(error, "__notes__", None):
                 error.__notes__ = list(dict.fromkeys(notes))  # The winner's block told its own.
             raise
@@ -83,9 +84,11 @@ class _Race:
         try:
             result = self._branches[at](txn)
             if self._loop is not None and not self._awaited:
-                finished(result)  # The loop that it belongs to is blocked by this very race.
-            result = self._ways[at].finish(result)
-            txn._session.require_open()  # One that gave up has not succeeded.
+                refuse_coroutine(
+                    result
+                )  # The loop that it belongs to is blocked by this very race.
+            result = self._runners[at].finish(result)
+            ending_of(txn).session.require_open()  # One that gave up has not succeeded.
             return result
         except BaseException:
             self._drop(at)
@@ -108,16 +111,18 @@ class _Race:
         """If the one that is chosen conflicts, the next best gets its chance."""
         conflicts: list[ConflictError] = []
         for at in self._candidates():
-            txn = self._txns[at]
-            txn._ending.is_branch, txn._session.keep_conflicted = False, not conflicts
+            ending = ending_of(txn := self._txns[at])
+            ending.is_branch, ending.keep_conflicted = False, not conflicts
             try:
                 with txn:
-                    txn._session.require_open()  # A block passes over a rollback in silence.
+                    ending_of(
+                        txn
+                    ).session.require_open()  # A block passes over a rollback in silence.
             except ConflictError as error:
                 conflicts.append(error)
                 continue
             for lost in conflicts:
-                lifecycle.drop_kept(txn._session.store, lost.txn_id)
+                rollback.drop_kept(ending_of(txn).session.store, lost.txn_id)
             return self._running[at].result()
         failures = filter(None, (each.exception() for each in self._running))
         first, *others = [*conflicts, *failures] or [TransactionClosed("cancelled", "error")]
@@ -132,13 +137,12 @@ class _Race:
     def _abandon(self) -> None:
         """A thread cannot be stopped, but its transaction can, and it reaches nothing else."""
         self._abandoned.set()
-        for way in self._ways:
-            way.cancel()
+        for runner in self._runners:
+            runner.cancel()
         for each in [bridge.spawn(partial(self._drop, at)) for at in self._numbers]:
             each.result()
         for at, running in enumerate(self._running):
-            if bridge.is_async(self._branches[at]):
+            if values.is_async(self._branches[at]):
                 wait([running])
         for txn in self._txns:
-            if txn._session.shadow.info.get("gated"):
-                txn._ending.unsettled = txn._effects().wait_for_calls(txn._session.shadow)
+            ending_of(txn).finish_after_calls()

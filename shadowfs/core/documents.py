@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from shadowfs.core import osfs, values
-from shadowfs.core.errors import RecoveryError
-from shadowfs.core.layout import NAME
-from shadowfs.core.reading import Reader
-from shadowfs.core.session import Session
-from shadowfs.core.shadow import Shadow
-from shadowfs.core.store import Store
-from shadowfs.core.view import REMOVED, View
+from shadowfs import values
+from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.staging.read import Reader
+from shadowfs.core.staging.view import REMOVED
+from shadowfs.errors import RecoveryError, WayOut
+from shadowfs.fs import osfs
+from shadowfs.fs.paths import STATE_DIR
 
 T = TypeVar("T")
-
-
-def committed_reader(store: Store) -> Reader:
-    return Reader(View(store, Shadow("", "")), tracked=False)
 
 
 def decode(data: bytes, path: str) -> dict[str, Any]:
@@ -29,7 +23,7 @@ def decode(data: bytes, path: str) -> dict[str, Any]:
     except ValueError:
         document = None
     if not isinstance(document, dict) or "value" not in document:
-        raise RecoveryError(f"{path} is damaged. `shadowfs recover --repair` sets it aside.")
+        raise RecoveryError(f"{path} is damaged.", way_out=WayOut.REPAIR)
     return document
 
 
@@ -48,13 +42,13 @@ class Committed:
 
     def names(self, folder: str, resource: str) -> list[str]:
         try:
-            return self._reader.names(f"{NAME}/{folder}", resource)
+            return self._reader.names(f"{STATE_DIR}/{folder}", resource)
         except FileNotFoundError:
             return []
 
     def read(self, path: str, resource: str | None) -> dict[str, Any] | None:
         """Without a resource it only peeks, and the transaction does not depend on what it saw."""
-        path, view = f"{NAME}/{path}", self._reader.view
+        path, view = f"{STATE_DIR}/{path}", self._reader.view
         try:
             if resource is not None:
                 return decode(self._reader.content(path, resource), path)
@@ -70,18 +64,18 @@ class Staged(Committed):
         self._session = session
 
     def reading(self, work: Callable[[], T]) -> T:
-        return self._session.look(lambda: self._reader.between_commits(work))
+        return self._session.read(work)
 
     def staging(self, work: Callable[[], T]) -> T:
         return self._session.stage(lambda: self._reader.between_commits(work))
 
     def write(self, path: str, resource: str, fields: Mapping[str, Any], value: Any) -> None:
         values.name(fields.get("key", ""), "a key")
-        self._session.stager.write(f"{NAME}/{path}", _encode(fields, value), resource)
+        self._session.stager.write(f"{STATE_DIR}/{path}", _encode(fields, value), resource)
 
     def delete(self, path: str, resource: str, *, immutable: bool = False) -> None:
         """An immutable file is the same whenever it arrived, so only its removal can conflict."""
-        session, path = self._session, f"{NAME}/{path}"
+        session, path = self._session, f"{STATE_DIR}/{path}"
         if immutable and path not in session.shadow.bases:
             base = session.view.touch(path, resource)
             fresh = base._replace(stale=False, since=session.store.position())
@@ -91,10 +85,3 @@ class Staged(Committed):
 
     def post(self, address: str, resource: str, fields: Mapping[str, Any], value: Any) -> None:
         self._session.stager.post(address, _encode(fields, value), resource)
-
-
-def make_folder(store: Store, folder: str) -> None:
-    if not os.path.isdir(path := f"{store.layout.state}/{folder}"):
-        osfs.make_dirs(path)
-        if store.durable:
-            osfs.flush([os.path.dirname(path)])

@@ -5,21 +5,19 @@ from __future__ import annotations
 import contextvars
 import inspect
 import threading
+import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shadowfs.core.errors import ShadowError
-from shadowfs.effects import blocks
+from shadowfs.effects import callers
+from shadowfs.errors import ShadowError
 
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
-
-
-def is_async(function: object) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+_loops: weakref.WeakKeyDictionary[object, asyncio.AbstractEventLoop] = weakref.WeakKeyDictionary()
 
 
 def spawn(work: Callable[[], T]) -> Future[T]:
@@ -43,8 +41,8 @@ async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object] | Non
     import asyncio
 
     context, given_up = contextvars.copy_context(), threading.Event()
-    context.run(blocks.awaited_by.set, blocks.caller())
-    context.run(blocks.given_up.set, given_up)
+    context.run(callers.awaited_by.set, callers.caller())
+    context.run(callers.given_up.set, given_up)
     running = [asyncio.wrap_future(outcome := context.run(spawn, work))]
     cancelled = None
     while not all(each.done() for each in running):
@@ -77,7 +75,7 @@ class Bridge:
         import asyncio
 
         loop = self._loop
-        if loop is None or not loop.is_running() or loop is blocks.running_loop():
+        if loop is None or not loop.is_running() or loop is callers.running_loop():
             return spawn(lambda: asyncio.run(_awaited(result))).result()
         outcome: Future[asyncio.Future[Any]] = Future()
 
@@ -88,8 +86,8 @@ class Bridge:
                 self._task.cancel()
 
         context = contextvars.copy_context()
-        context.run(blocks.awaited_by.set, None)
-        context.run(blocks.given_up.set, None)
+        context.run(callers.awaited_by.set, None)
+        context.run(callers.given_up.set, None)
         loop.call_soon_threadsafe(start, context=context)
         while not wait([outcome], 0.2).done:
             if not loop.is_running() and not outcome.done():
@@ -104,3 +102,13 @@ class Bridge:
 
 async def _awaited(result: Awaitable[T]) -> T:
     return await result
+
+
+def remember_loop(owner: object, loop: asyncio.AbstractEventLoop | None = None) -> None:
+    """Have `owner`'s later coroutines run on a loop: by default, the one that is running now."""
+    if (loop := loop or callers.running_loop()) is not None:
+        _loops[owner] = loop
+
+
+def for_owner(owner: object) -> Bridge:
+    return Bridge(_loops.get(owner))

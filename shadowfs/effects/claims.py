@@ -1,52 +1,58 @@
-"""A transaction's claims, each on the frontier that it belongs to, and the waiting for them."""
+"""A transaction's claims, each on the frontier that it belongs to."""
 
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
-from shadowfs.core import lifecycle, status
-from shadowfs.core.errors import Conflict, ConflictError, FrontierTimeout, ShadowError
-from shadowfs.core.records import Record
-from shadowfs.core.session import Session
-from shadowfs.core.shadow import Shadow, peek
-from shadowfs.core.status import SCOPE
-from shadowfs.core.store import Store
-from shadowfs.effects import blocks, ledger, scopes
-from shadowfs.effects.frontier import Blocked, Holder, NoLease, Overtaken, Unavailable
-from shadowfs.effects.local import LocalFrontier
+from shadowfs import resources
+from shadowfs.core.lifecycle import reaping
+from shadowfs.core.staging.shadow import Shadow, peek
+from shadowfs.core.staging.state import TransactionState
+from shadowfs.core.store.records import Record
+from shadowfs.core.store.store import Store
+from shadowfs.effects import ledger
+from shadowfs.effects.frontier.common import Blocked, Holder, NoLease, Overtaken
+from shadowfs.effects.frontier.local import LocalFrontier
+from shadowfs.errors import (
+    Conflict,
+    ConflictError,
+    ShadowError,
+    Unavailable,
+    WayOut,
+)
 
 if TYPE_CHECKING:
-    from shadowfs.effects.address import Address
-    from shadowfs.effects.etcd import SharedFrontier
+    from shadowfs.effects.frontier.address import Address
+    from shadowfs.effects.frontier.etcd import SharedFrontier
 
-T = TypeVar("T")
 LOCAL, SHARED = "local", "shared"
 _DAY = 86400.0
-_GLANCE = 1.0  # Even with wait=0, somebody who only lists the calls must not fail a commit.
 
 
 class Claims:
-    """The transaction's lock is held, except in `until_clear`, `release` and `confirm`."""
+    """The transaction's lock is held, except in `release` and `confirm`."""
 
     def __init__(self, store: Store, address: Address | None) -> None:
         self._store = store
         self.local = LocalFrontier(store, self._is_settled)
         self._shared: SharedFrontier | None = None
         self._leases: dict[str, int] = {}  # Taken again for deliveries, after the first ended.
+        # The branches of one speculation share a list, which gets their epoch in etcd.
+        self._branches: WeakKeyDictionary[Shadow, list[int]] = WeakKeyDictionary()
         self._numbering = threading.Lock()
         self.spans_hosts = address is not None
         if address is not None:
-            from shadowfs.effects.etcd import SharedFrontier
+            from shadowfs.effects.frontier.etcd import SharedFrontier
 
             self._shared = SharedFrontier(address, self._is_settled)
 
     def _is_settled(self, txn_id: str) -> bool:
         with suppress(ShadowError):  # It is busy, and so alive.
-            lifecycle.reap(self._store, txn_id, wait=0)
+            reaping.reap(self._store, txn_id, wait=0)
         return ledger.is_settled(self._store.layout, txn_id)
 
     @property
@@ -59,143 +65,90 @@ class Claims:
         return self._shared
 
     def is_shared(self, scope: str) -> bool:
-        return self._shared is not None and not scopes.is_local(scope)
+        return self._shared is not None and not resources.is_local(scope)
+
+    def add_branch(self, first: Shadow, shadow: Shadow) -> None:
+        known = [first.state.shared_epoch] if first.state.shared_epoch else []
+        self._branches[shadow] = self._branches.setdefault(first, known)
 
     def epoch(self, shadow: Shadow) -> int:
         """With etcd, the epoch that other hosts know the transaction by."""
         if self._shared is None:
-            return int(shadow.info["epoch"])
-        if not shadow.info.get("shared_epoch"):
-            branches = shadow.branches or {}
-            with self._numbering if branches else nullcontext():
-                branches["epoch"] = branches.get("epoch") or self._shared.new_epoch()
-            shadow.note(shared_epoch=branches["epoch"])
-        return int(shadow.info["shared_epoch"])
+            return shadow.state.epoch
+        if not shadow.state.shared_epoch:
+            common = self._branches.get(shadow, [])
+            with self._numbering if shadow in self._branches else nullcontext():
+                common += [] if common else [self._shared.new_epoch()]
+            shadow.update(shadow.state._replace(shared_epoch=common[0]))
+        return shadow.state.shared_epoch
 
     def claim(self, shadow: Shadow, wanted: Iterable[str], *, at_begin: bool = False) -> None:
-        info = shadow.info
-        new = [scope for scope in dict.fromkeys(wanted) if SCOPE + scope not in info]
+        state = shadow.state
+        new = [scope for scope in dict.fromkeys(wanted) if scope not in state.scopes]
         shared = [scope for scope in new if self.is_shared(scope)]
         try:
             if local := [scope for scope in new if scope not in shared]:
-                who = Holder(shadow.id, shadow.options.agent, info["epoch"])
+                who = Holder(shadow.id, shadow.options.agent, state.epoch)
                 epoch = self.local.claim(who, local, renumber=at_begin)
-                shadow.note(gated=True, epoch=epoch, **{SCOPE + scope: LOCAL for scope in local})
+                claimed = {**state.scopes, **dict.fromkeys(local, LOCAL)}
+                shadow.update(state._replace(gated=True, epoch=epoch, scopes=claimed))
             if shared:
                 self._claim_shared(shadow, shared)
         except Overtaken as error:
             raise _overtaken(shadow, error.holder, "The tool did not run") from None
 
     def _claim_shared(self, shadow: Shadow, wanted: list[str]) -> None:
-        info, options = shadow.info, shadow.options
-        if "lease" not in info:
+        options = shadow.options
+        if (lease := shadow.state.lease) is None:
             lasts = options.wait + (options.timeout or _DAY) if options.detached else None
-            shadow.note(gated=True, lease=self.shared.lease(shadow.id, lasts))
+            lease = self.shared.lease(shadow.id, lasts)
+            shadow.update(shadow.state._replace(gated=True, lease=lease))
+        known = self.epoch(shadow) if shadow in self._branches else shadow.state.shared_epoch
         # The earlier ones go along, so that the limit on their number holds for all together.
-        held = status.scopes(info, SHARED)
-        known = self.epoch(shadow) if shadow.branches else info.get("shared_epoch", 0)
-        who = Holder(shadow.id, options.agent, known)
-        epoch = self.shared.claim(who, info["lease"], [*held, *wanted])
-        shadow.note(shared_epoch=epoch, **{SCOPE + scope: SHARED for scope in wanted})
+        every = [*shadow.state.scopes_on(SHARED), *wanted]
+        epoch = self.shared.claim(Holder(shadow.id, options.agent, known), lease, every)
+        claimed = {**shadow.state.scopes, **dict.fromkeys(wanted, SHARED)}
+        shadow.update(shadow.state._replace(shared_epoch=epoch, scopes=claimed))
 
     def advance(self, shadow: Shadow) -> None:
         """Raises `Blocked` unless the transaction is the frontier of all its scopes."""
-        info = shadow.info
-        if status.scopes(info, LOCAL):
+        state = shadow.state
+        if state.scopes_on(LOCAL):
             try:
                 self.local.advance(shadow.id)
             except Blocked as blocked:
-                if blocked.holder and self._may_wait_for_us(blocked.holder.txn_id, info):
+                if blocked.holder and self._may_wait_for_us(blocked.holder.txn_id, state):
                     why = "Its holder may be waiting for this transaction, so nothing was applied"
                     raise _overtaken(shadow, blocked.holder, why) from None
                 raise
-        if shared := status.scopes(info, SHARED):
-            self.shared.advance(
-                Holder(shadow.id, shadow.options.agent, info["shared_epoch"]), shared
-            )
+        if shared := state.scopes_on(SHARED):
+            self.shared.advance(Holder(shadow.id, shadow.options.agent, state.shared_epoch), shared)
 
-    def _may_wait_for_us(self, txn_id: str, ours: Record) -> bool:
+    def _may_wait_for_us(self, txn_id: str, ours: TransactionState) -> bool:
         """The two frontiers number apart, so a local wait can lead to a later shared epoch.
 
         Every circle of waits has such a step, even one that passes through other hosts.
         """
-        if not status.scopes(ours, SHARED):
+        if not ours.scopes_on(SHARED):
             return False
         seen: set[str] = set()
         while txn_id not in seen:
             seen.add(txn_id)
-            theirs = peek(self._store.layout.folder("open", txn_id)) or {}
-            if not theirs.get("waiting"):
+            theirs = peek(self._store.layout.folder("open", txn_id))
+            if theirs is None or theirs.waiting_for is None:
                 break
-            if theirs.get("shared_epoch", 0) > ours["shared_epoch"]:
+            if theirs.shared_epoch > ours.shared_epoch:
                 return True
-            txn_id = theirs["waiting"]
+            txn_id = theirs.waiting_for
         return False
-
-    def until_clear(self, session: Session, attempt: Callable[[], T], wait: float) -> T:
-        """Call `attempt` under the transaction's lock until it gets through. Waits hold no lock."""
-        store, shadow = session.store, session.shadow
-        until = time.monotonic() + wait
-        patient = until + max(0.0, _GLANCE - wait)
-
-        def tell(holder: Holder | None) -> None:
-            waiting = holder and holder.txn_id
-            if shadow.outcome is None and shadow.info.get("waiting") != waiting:
-                with suppress(OSError):  # It is a hint, for `status` and for finding circles.
-                    shadow.note(waiting=waiting)
-
-        def once() -> T:
-            try:
-                result = attempt()
-            except Blocked as blocked:
-                holder = blocked.holder
-                hopeless = holder is not None and (
-                    blocks.encloses_caller(holder.txn_id) or blocks.caller_settles(holder.txn_id)
-                )
-                over = hopeless or time.monotonic() >= (until if holder else patient)
-                tell(None if over else holder)
-                if over and holder is None:
-                    text = f"a call of transaction {shadow.id} is still running after {wait:g} s"
-                    raise FrontierTimeout(f"{text}; let it return first", "", shadow.id) from None
-                if over and holder is not None:
-                    raise self._timeout(holder, wait, hopeless) from None
-                raise
-            tell(None)
-            return result
-
-        while True:
-            try:
-                return lifecycle.while_open(store, shadow, once)
-            except Blocked as blocked:
-                pause = blocked.pause
-            pause(max(0.0, until - time.monotonic()))
-            blocks.stop_if_cancelled()
-
-    def _timeout(self, holder: Holder, wait: float, hopeless: bool) -> FrontierTimeout:
-        if blocks.caller_settles(holder.txn_id):
-            text = (
-                f"{holder.scope} is held by {holder} until this very tool returns. A tool has "
-                "its transaction's scopes already, so leave that scope out."
-            )
-        elif hopeless:
-            text = (
-                f"{holder.scope} is held by {holder}, which cannot end while this code waits "
-                "inside its `with` block. Use that transaction, end it first, or use `async with`."
-            )
-        else:
-            way_out = "Give a longer wait, or end that transaction"
-            if ledger.is_closed(self._store.layout, holder.txn_id) and not holder.host:
-                way_out = "It has ended, with unsettled calls that `shadowfs effects` lists"
-            text = f"waited {wait:g} s for {holder.scope}, which is held by {holder}. {way_out}."
-        return FrontierTimeout(text, holder.scope, holder.txn_id)
 
     def ticket(self, shadow: Shadow) -> Record | None:
         """What a delivery needs to know of its transaction's shared claims."""
-        if not (shared := status.scopes(shadow.info, SHARED)):
+        if not (shared := shadow.state.scopes_on(SHARED)):
             return None
         return {
-            "lease": shadow.info["lease"],
-            "epoch": shadow.info["shared_epoch"],
+            "lease": shadow.state.lease,
+            "epoch": shadow.state.shared_epoch,
             "scopes": shared,
         }
 
@@ -228,8 +181,4 @@ class Claims:
 
 def _overtaken(shadow: Shadow, holder: Holder, outcome: str) -> ConflictError:
     found = Conflict(holder.scope, "taken at a later epoch", holder.agent, holder.txn_id)
-    error = ConflictError([found], shadow.id)
-    # Its usual advice is to merge, which cannot help here.
-    advice = "Begin again, and declare that scope to wait for it instead."
-    error.args = (f"conflict: {found}. {outcome}. {advice}",)
-    return error
+    return ConflictError([found], shadow.id, f"conflict: {found}. {outcome}.", WayOut.DECLARE_SCOPE)

@@ -13,11 +13,13 @@ import os
 from collections.abc import Iterable
 from typing import Self
 
-from shadowfs.core import fingerprint, lock, osfs, records
-from shadowfs.core.errors import RecoveryError
-from shadowfs.core.layout import NAME, Layout
-from shadowfs.core.records import Record
-from shadowfs.core.shadow import LOG
+from shadowfs.core.lifecycle import status
+from shadowfs.core.store import records
+from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.records import Record
+from shadowfs.errors import RecoveryError
+from shadowfs.fs import fingerprint, lock, osfs
+from shadowfs.fs.paths import STATE_DIR
 
 FOLDER = "effects"
 DELIVER, COMPENSATE = "deliver", "compensate"
@@ -27,7 +29,7 @@ FAILED, IN_DOUBT, DONE = "failed", "in_doubt", "done"
 
 
 def path_of(txn_id: str) -> str:
-    return f"{NAME}/{FOLDER}/{txn_id}"
+    return f"{STATE_DIR}/{FOLDER}/{txn_id}"
 
 
 def locate(layout: Layout, txn_id: str) -> str:
@@ -56,19 +58,17 @@ def read(layout: Layout, txn_id: str) -> dict[str, Record]:
     return unsettled(osfs.read(locate(layout, txn_id)), txn_id)
 
 
-def is_closed(layout: Layout, txn_id: str) -> bool:
-    # In the order in which the directory moves, so that it cannot slip past.
-    logs = (f"{layout.folder(stage, txn_id)}/{LOG}" for stage in ("open", "aborting"))
-    return not any(map(os.path.exists, logs))
-
-
 def is_settled(layout: Layout, txn_id: str) -> bool:
     try:
-        return is_closed(layout, txn_id) and not read(layout, txn_id)
+        return status.is_closed(layout, txn_id) and not read(layout, txn_id)
     except FileNotFoundError:
         return True
     except RecoveryError:
         return False
+
+
+def _busy(wait: float) -> str:
+    return f"another process has held the ledgers' lock for over {wait:g} s"
 
 
 class Ledger:
@@ -79,7 +79,7 @@ class Ledger:
         self._path = locate(layout, txn_id)
         self._durable = durable
         self._trimmed = create  # Only a ledger that outlived its writer can have a hole.
-        self._appending = lock.Lock(f"{layout.state}/{FOLDER}/.lock")
+        self._appending = lock.on_file(f"{layout.state}/{FOLDER}/.lock")
         flags = os.O_RDWR | os.O_APPEND
         self.fd = osfs.create(self._path, 0o600, flags) if create else os.open(self._path, flags)
         lock.register(self.fd)
@@ -98,7 +98,7 @@ class Ledger:
     def take(self, wait: float) -> bool:
         """Lock it alone. A call in progress is not waited for: it settles when it returns."""
 
-        def probe(_: bool) -> bool | None:
+        def probe() -> bool | None:
             if not lock.try_lock(self.fd, shared=True):
                 return None
             lock.unlock(self.fd)
@@ -107,7 +107,7 @@ class Ledger:
         if lock.try_lock(self.fd):
             return True
         # One at a time, or each would take the other's probe for a call in progress.
-        found = self._appending.run(probe, lock.WAIT)
+        found = self._appending.run(probe, lock.WAIT, _busy)
         return lock.acquire(self.fd, wait) if found is None else found
 
     def _data(self) -> bytes:
@@ -121,7 +121,7 @@ class Ledger:
         call.update(changes)
         line = encode([{"id": call["id"], **changes} if changes else call])
 
-        def append(_: bool) -> None:
+        def append() -> None:
             size = os.fstat(self.fd).st_size
             if size and (not self._trimmed or records.read_at(self.fd, size - 1, 1) != b"\n"):
                 if (good := len(records.flushed_part(self._data()))) < size:
@@ -129,7 +129,7 @@ class Ledger:
             self._trimmed = True
             records.append(self.fd, size, line)
 
-        self._appending.run(append, lock.WAIT)
+        self._appending.run(append, lock.WAIT, _busy)
         if flush:
             self.flush()
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from shadowfs.core import paths, values
-from shadowfs.core.errors import InvalidValue, LimitError
-from shadowfs.core.view import View
+from shadowfs import resources, values
+from shadowfs.core.staging.view import View
+from shadowfs.errors import InvalidValue, LimitError
+from shadowfs.fs import paths
 
-FILES = "fs:"
-_LOCAL = (FILES, "mem:", "shared:", "msg:")
 _MAX_LENGTH = 4096
 
 
@@ -29,22 +28,16 @@ def _checked(scope: object) -> str:
 
 def spelled(view: View, scope: str) -> str:
     """The one spelling of a scope. A file's is its path once symlinks are followed."""
-    if not _checked(scope).startswith(FILES):
+    if (given := resources.path_of(_checked(scope))) is None:
         return scope
-    given = scope.removeprefix(FILES).rstrip("/") or "."
     try:
-        return FILES + view.resolve(given)
+        return resources.FILE + view.resolve(given.rstrip("/") or ".")
     except NotADirectoryError as error:
-        return FILES + str(error.filename)
+        return resources.FILE + str(error.filename)
 
 
 def overlap(one: str, other: str) -> bool:
-    if one == other or not (one.startswith(FILES) and other.startswith(FILES)):
+    first, second = resources.path_of(one), resources.path_of(other)
+    if first is None or second is None:
         return one == other
-    one, other = one.removeprefix(FILES), other.removeprefix(FILES)
-    return paths.within(one, other) or paths.within(other, one)
-
-
-def is_local(scope: str) -> bool:
-    """Whether it names something in this workspace, which no other host can touch."""
-    return scope.startswith(_LOCAL)
+    return paths.within(first, second) or paths.within(second, first)

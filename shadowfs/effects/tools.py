@@ -15,9 +15,9 @@ from inspect import Parameter
 from types import FunctionType
 from typing import Any
 
-from shadowfs.core import values
-from shadowfs.core.errors import InvalidValue, LimitError
-from shadowfs.effects import bridge, scopes
+from shadowfs import values
+from shadowfs.effects import scopes
+from shadowfs.errors import InvalidValue, LimitError
 
 READ, COMPENSATED, BUFFERED = "read", "compensated", "buffered"
 KEY, EPOCH = "idempotency_key", "epoch"
@@ -49,7 +49,7 @@ class Tool:
         }
         self._required = self._names - self._defaults.keys() - {KEY, EPOCH}
         self.keyed, self.fenced = KEY in self._names, EPOCH in self._names
-        self.is_async = bridge.is_async(self.function)
+        self.is_async = values.is_async(self.function)
         for template in self.scopes:
             self._check_scope(template)
         if (self.effect == COMPENSATED) != (self.compensate is not None):

@@ -7,12 +7,14 @@ import sys
 from contextlib import suppress
 from itertools import islice
 
-from shadowfs.core import documents, paths, recovery
-from shadowfs.core.commit import Receipt, receipt_of
-from shadowfs.core.errors import PathError, ShadowError
-from shadowfs.core.records import Record
-from shadowfs.core.status import Status
-from shadowfs.core.store import Store
+from shadowfs.core.commit.protocol import receipt_of
+from shadowfs.core.staging.read import committed_reader
+from shadowfs.core.store import folders
+from shadowfs.core.store.records import Record
+from shadowfs.core.store.store import Store
+from shadowfs.errors import PathError, ShadowError, WayOut
+from shadowfs.fs import paths
+from shadowfs.results import Receipt, Status
 
 
 def receipts(store: Store, given: object, limit: int | None) -> list[Receipt]:
@@ -24,7 +26,7 @@ def receipts(store: Store, given: object, limit: int | None) -> list[Receipt]:
 
     names = None
     if given is not None:
-        view = documents.committed_reader(store).view
+        view = committed_reader(store).view
         try:
             names = {view.resolve(given, follow=False)}
             with suppress(PathError, OSError):  # A symlink has a history wherever it leads.
@@ -34,15 +36,14 @@ def receipts(store: Store, given: object, limit: int | None) -> list[Receipt]:
             if os.path.isabs(text):
                 text = (paths.below(store.layout.root, text) or text).lstrip("/")
             names = {os.path.normpath(text)}
-    if store.settled() is None:
-        store.locked(lambda: None)
+    store.wait_until_idle()
     # Every record is read, so that a damaged one is reported and not passed over.
     found = filter(wanted, store.journal.backwards(store.position()))
     return [
         receipt_of(
             record,
-            recovery.steps_of(record),
-            recovery.held_for(store.layout.folder("history", record["id"])),
+            None,
+            folders.held_for(store.layout.folder("history", record["id"])),
         )
         for record in islice(found, None if limit is None else min(limit, sys.maxsize))
     ]
@@ -55,4 +56,4 @@ def find(store: Store, status: Status) -> tuple[int, Record]:
             if record["t"] == "commit" and record["id"] == status.id:
                 return position, record
     state = status.state.replace("_", " ")
-    raise ShadowError(f"transaction {status.id} is {state}; `shadowfs log` lists the commits")
+    raise ShadowError(f"transaction {status.id} is {state}", way_out=WayOut.LIST_COMMITS)

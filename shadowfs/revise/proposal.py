@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import time
-from contextlib import suppress
 
-from shadowfs.core import lifecycle, osfs, recovery
-from shadowfs.core.session import Session
-from shadowfs.core.shadow import TREE, Shadow
+from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.staging import ownership
+from shadowfs.core.staging.shadow import Shadow
+from shadowfs.core.staging.state import Phase
+from shadowfs.fs import osfs
 from shadowfs.run.incidental import drop_caches
 
 
@@ -16,8 +17,8 @@ def fold_exposed(session: Session) -> None:
     """Stage copies of what `txn.path()` handed out, so that no program can change it any more."""
     view, shadow = session.view, session.shadow
     for path, node in view.staged().items():
-        if node.blob and node.blob[0] != "f":
-            osfs.duplicate(view.content(node), shadow.locate(blob := shadow.new_name()))
+        if node.blob and not Role.STAGED.includes(node.blob):
+            osfs.duplicate(view.content(node), shadow.locate(blob := Role.STAGED.new_name()))
             node = node._replace(blob=blob)
         if shadow.nodes.get(path) != node:
             shadow.set("nodes", path, node)
@@ -27,14 +28,14 @@ def fold_exposed(session: Session) -> None:
     for path in list(shadow.exposed):
         shadow.set("exposed", path, None)
     shadow.save()
-    osfs.remove_tree(shadow.locate(TREE))
+    osfs.remove_tree(shadow.locate(Role.REAL_PATH))
 
 
 def _cut_off_descriptors(shadow: Shadow) -> None:
     """Closing a handle does not stop a child process or a memory map that shares its file."""
     for path, node in list(shadow.nodes.items()):
-        if node.blob and node.blob[0] == "f":
-            osfs.duplicate(shadow.locate(node.blob), shadow.locate(blob := shadow.new_name()))
+        if node.blob and Role.STAGED.includes(node.blob):
+            osfs.duplicate(shadow.locate(node.blob), shadow.locate(blob := Role.STAGED.new_name()))
             shadow.set("nodes", path, node._replace(blob=blob))
             shadow.orphan(node)
 
@@ -50,13 +51,11 @@ def propose(session: Session, message: str | None) -> None:
         _cut_off_descriptors(shadow)
         fold_exposed(session)
         shadow.spill_bases()
-        shadow.note(proposed=True, deadline=None, message=message)
+        shadow.update(shadow.state.to(Phase.PROPOSED)._replace(deadline=None, message=message))
         if store.durable:
-            recovery.flush_all(shadow.folder, lifecycle.anchor(shadow))
-            osfs.flush([os.path.dirname(shadow.folder)])
-        lifecycle.disown(shadow)
+            shadow.flush()
+        ownership.release(shadow.folder)
 
-    session.look(freeze)
+    session.run_locked(freeze)
     about = {"id": shadow.id, "agent": shadow.options.agent, "at": time.time(), "message": message}
-    with suppress(OSError):  # The event is a courtesy; the proposal stands without it.
-        store.locked(lambda: lifecycle.append(store, {"t": "proposed", **about}))
+    store.announce({"t": "proposed", **about})

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 
-from shadowfs.core import exposure, osfs, paths
-from shadowfs.core.fingerprint import DIR, SPECIAL
-from shadowfs.core.layout import Layout
-from shadowfs.core.staged import Node
-from shadowfs.core.view import View
-from shadowfs.run import gitindex
+from shadowfs.core.staging import real_paths
+from shadowfs.core.staging.entries import Node
+from shadowfs.core.staging.view import View
+from shadowfs.core.store.layout import Layout
+from shadowfs.fs import osfs, paths
+from shadowfs.fs.fingerprint import DIR, SPECIAL
+from shadowfs.git import index
 from shadowfs.run.layer import COPY, Layer
 
 DIFFERS = (
@@ -32,11 +33,11 @@ def build(view: View, folder: str) -> Layer:
     while pending:
         path = pending.pop()
         try:
-            if (node := view.get(path)) is None or node.kind == SPECIAL or path == gitindex.LOCK:
+            if (node := view.get(path)) is None or node.kind == SPECIAL or path == index.LOCK:
                 continue
             names = view.names(path) if node.kind == DIR else []
             if node.target is not None:
-                target = exposure.inward(root, layer.locate(), path, node.target)
+                target = real_paths.inward(root, layer.locate(), path, node.target)
                 node = node._replace(target=target)
             layer.place(view, path, node)
             if node.kind == DIR:

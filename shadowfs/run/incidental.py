@@ -1,43 +1,33 @@
-"""What a command writes without meaning to gives way, instead of conflicting."""
+"""The caches and new dates that a command leaves give way to others, instead of conflicting."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from shadowfs.core import paths
-from shadowfs.core.fingerprint import DIR, FILE
-from shadowfs.core.generated import cache_of
-from shadowfs.core.session import Session
-from shadowfs.core.view import View
-from shadowfs.run import gitindex
+from shadowfs.core.commit.participant import Participant
+from shadowfs.core.staging import conflicts
+from shadowfs.core.staging.view import View
+from shadowfs.fs import paths
+from shadowfs.fs.fingerprint import DIR
+from shadowfs.fs.generated import cache_of
 
 
-def give_way(session: Session) -> bool:
-    """Settle the conflicts that cost nobody anything, and say whether there were any."""
-    view, shadow = session.view, session.shadow
-    found, settled = session.check().found, False
-    for path in found:
-        node, base = shadow.nodes.get(path), shadow.bases.get(path)
-        if node is None or base is None or node.kind != FILE or base.guard:
-            continue
-        if before := shadow.info["ran"].get(path, [None])[0]:
-            mark = shadow.mark()
-            view.take_again(path)  # First, so that a later change is still a conflict.
-            if gitindex.entries(view.tree, path) == before:
-                settled = True
-            else:
-                shadow.revert(mark)
-        elif gitindex.is_object(path) and base.state is None and view.tree.lstat(path):
-            _unstage(view, path)
-            settled = True
-    # A cache goes whole, since its files may depend on each other.
-    troubled = {cache_of(path) or path for path in found}
-    gone = {path for path in found if path not in shadow.nodes}
+class Incidentals(Participant):
+    may_give_way = True
 
-    def is_troubled(unit: str) -> bool:
-        return unit in troubled or not gone.isdisjoint(paths.ancestors(unit))
+    def __init__(self, view: View) -> None:
+        self._view = view
 
-    return _drop(view, is_troubled) or settled
+    def give_way(self) -> bool:
+        found = conflicts.check_now(self._view).found
+        # A cache goes whole, since its files may depend on each other.
+        in_conflict = {cache_of(path) or path for path in found}
+        gone = {path for path in found if path not in self._view.shadow.nodes}
+
+        def is_affected(unit: str) -> bool:
+            return unit in in_conflict or not gone.isdisjoint(paths.ancestors(unit))
+
+        return _drop(self._view, is_affected)
 
 
 def drop_caches(view: View) -> None:
@@ -56,12 +46,5 @@ def _drop(view: View, chosen: Callable[[str], bool]) -> bool:
         if node.incidental and unit not in needed and (above is None or above.kind == DIR):
             dropped += [path] if chosen(unit) else []
     for path in dropped:
-        _unstage(view, path)
+        view.unstage(path)
     return bool(dropped)
-
-
-def _unstage(view: View, path: str) -> None:
-    view.shadow.orphan(view.shadow.nodes[path])
-    view.shadow.set("nodes", path, None)
-    if not view.shadow.bases[path].guard:
-        view.shadow.set("bases", path, None)

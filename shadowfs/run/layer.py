@@ -7,14 +7,18 @@ writes of a command can be staged even after the process that ran it was killed.
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from shadowfs.core import clock, fingerprint, metadata, osfs, records
-from shadowfs.core.errors import RecoveryError
-from shadowfs.core.fingerprint import DIR, FILE
-from shadowfs.core.staged import Node
-from shadowfs.core.view import View
+from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.staging.entries import Node
+from shadowfs.core.staging.view import View
+from shadowfs.core.store import clock, records
+from shadowfs.errors import RecoveryError
+from shadowfs.fs import fingerprint, metadata, osfs
+from shadowfs.fs.fingerprint import DIR, FILE
+from shadowfs.fs.paths import STATE_DIR
 
 OVERLAY, COPY = "overlay", "copy"
 _RECORD = "start"
@@ -36,8 +40,8 @@ class Layer:
 
     @classmethod
     def new(cls, view: View, folder: str, backend: str, tree: str) -> Layer:
-        info, opened = view.shadow.info, clock.stamp(view.store.layout)
-        return cls(folder, backend, tree, view.shadow.id, info["stamp"], info["since"], opened)
+        state, opened = view.shadow.state, clock.stamp(view.store.layout)
+        return cls(folder, backend, tree, view.shadow.id, state.stamp, state.since, opened)
 
     @classmethod
     def load(cls, folder: str) -> Layer | None:
@@ -77,15 +81,15 @@ class Layer:
                 raise
         else:
             osfs.symlink(node.target or "", full)
-        self._dress(view, path, node)
+        self._apply_metadata(view, path, node)
 
     def shut(self, view: View, path: str, node: Node) -> None:
         """Finish a directory whose content is in."""
         if node.origin is not None and (real := view.tree.lstat(node.origin)) is not None:
             osfs.utime(self.locate(path), real.st_mtime_ns)
-        self._dress(view, path, node)
+        self._apply_metadata(view, path, node)
 
-    def _dress(self, view: View, path: str, node: Node) -> None:
+    def _apply_metadata(self, view: View, path: str, node: Node) -> None:
         full = self.locate(path)
         if node.origin is not None:
             with suppress(FileNotFoundError, NotADirectoryError):  # That will be a conflict.
@@ -97,6 +101,13 @@ class Layer:
     def note(self, path: str) -> None:
         info = os.lstat(self.locate(path))
         self.placed[path] = [info.st_ino, info.st_mode]
+
+
+def holds_private_copy(directory: str) -> bool:
+    """Whether the copy that a command runs in lies directly in this directory."""
+    return (
+        re.fullmatch(rf"(?s).*/\{STATE_DIR}/open/[^/]+/{Role.RUN}[^/]+/copy", directory) is not None
+    )
 
 
 def signatures(view: View, staged: dict[str, Node]) -> dict[str, str]:

@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from shadowfs.core import fingerprint, pack, paths
-from shadowfs.core.fingerprint import Fingerprint
-from shadowfs.core.generated import GENERATED
-from shadowfs.core.tree import Tree
+from shadowfs.core.store import pack
+from shadowfs.fs import fingerprint, paths
+from shadowfs.fs.fingerprint import Fingerprint
+from shadowfs.fs.generated import GENERATED
+from shadowfs.fs.tree import Tree
 from shadowfs.run.layer import Layer
+from shadowfs.text.encoding import is_text
 
 _FIRST_ENTRIES = 128
 _QUIET_SECONDS = 0.1
@@ -82,5 +84,5 @@ class Originals:
         if info is not None and info.st_size <= limit:
             seen, data = fingerprint.take(full, info, limit)
             self._bytes += info.st_size
-            if data is not None and seen.ctime < self._stamp and pack.is_text(data):
+            if data is not None and seen.ctime < self._stamp and is_text(data):
                 self._found[path] = seen, pack.add(self._pack, data)[0]

@@ -8,14 +8,15 @@ import re
 import sys
 from collections.abc import Callable
 
-from shadowfs.core import metadata, native, osfs, paths
-from shadowfs.core.fingerprint import DIR, SPECIAL
-from shadowfs.core.layout import NAME, Layout
-from shadowfs.core.staged import GONE, Node
-from shadowfs.core.staging import new_directory
-from shadowfs.core.tree import Survey
-from shadowfs.core.view import REMOVED, View
-from shadowfs.run import gitindex
+from shadowfs.core.staging.entries import GONE, Node
+from shadowfs.core.staging.view import REMOVED, View
+from shadowfs.core.staging.write import new_directory
+from shadowfs.core.store.layout import Layout
+from shadowfs.fs import metadata, native, osfs, paths
+from shadowfs.fs.fingerprint import DIR, SPECIAL
+from shadowfs.fs.paths import STATE_DIR
+from shadowfs.fs.tree import TreeScan
+from shadowfs.git import index
 from shadowfs.run.layer import OVERLAY, Layer
 
 _NEW_MOUNTS, _NEW_USERS = 0x00020000, 0x10000000
@@ -56,12 +57,12 @@ def obstacle(layout: Layout, folder: str) -> str | None:
 
 def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
     # The staged work cannot be a layer of its own: one lower directory may not lie in another.
-    layer, survey = Layer.new(view, folder, OVERLAY, "upper"), Survey(view.tree)
+    layer, scan = Layer.new(view, folder, OVERLAY, "upper"), TreeScan(view.tree)
     osfs.mkdir(f"{folder}/work")
     files = [path for path in staged if not paths.is_internal(path)]
-    if (git := view.get(paths.parent(gitindex.LOCK))) is not None and git.kind == DIR:
-        files.append(gitindex.LOCK)
-        staged = {**staged, gitindex.LOCK: REMOVED}
+    if (git := view.get(paths.parent(index.LOCK))) is not None and git.kind == DIR:
+        files.append(index.LOCK)
+        staged = {**staged, index.LOCK: REMOVED}
     directories: dict[str, Node] = {}
     for path in sorted({"", *files, *(above for each in files for above in paths.ancestors(each))}):
         if path and paths.parent(path) not in directories:
@@ -72,10 +73,10 @@ def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
         if node.kind not in (GONE, SPECIAL):
             layer.place(view, path, node)
             directories.update({path: node} if node.kind == DIR else {})
-        elif path == gitindex.LOCK or survey.lstat(path) is not None:
+        elif path == index.LOCK or scan.lstat(path) is not None:
             osfs.whiteout(layer.locate(path))
             layer.note(path)
-    osfs.whiteout(layer.locate(NAME))  # Or a lookup would find the overlay inside itself.
+    osfs.whiteout(layer.locate(STATE_DIR))  # Or a lookup would find the overlay inside itself.
     for path, node in reversed(directories.items()):
         layer.shut(view, path, node)
     return layer
@@ -115,7 +116,7 @@ def is_whiteout(info: os.stat_result) -> bool:
     return info.st_mode & 0o170000 == 0o020000 and info.st_rdev == 0
 
 
-def marks(full: str) -> tuple[bool, bool]:
+def directory_flags(full: str) -> tuple[bool, bool]:
     """Whether an upper directory hides all that is below it, and whether it came from there."""
     names = native.listxattr(full)
     opaque = f"{metadata.OVERLAY}opaque" in names

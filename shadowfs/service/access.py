@@ -12,20 +12,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import shadowfs_mailbox as mail
-from shadowfs.core import documents, osfs, paths, values
-from shadowfs.core.errors import InvalidValue, ShadowError
-from shadowfs.core.fingerprint import DIR
-from shadowfs.core.staged import Node
-from shadowfs.core.store import Store
+from shadowfs import values
+from shadowfs.errors import Forbidden, InvalidValue, ShadowError
+from shadowfs.fs import osfs, paths
+from shadowfs.interface.files import Files
+from shadowfs.interface.workspaces import WorkspaceControl
 from shadowfs.service.operations import BROADCAST
+from shadowfs.workspace import Workspace
 
 ADMIN = "admin"
 _KEY_LENGTH = 16
 _MAX_NAME = 200
-
-
-class Forbidden(ShadowError):
-    """The caller is known, and may not do this."""
 
 
 class UnknownAgent(ShadowError, LookupError):
@@ -49,13 +46,19 @@ class Principal:
         """Whether a path is one of its own, or a directory on the way to them."""
         return self.sees(path) or any(paths.within(each, path) for each in self.prefixes or ())
 
-    def permit(self, path: str, node: Node | None) -> None:
-        """Refuse a resolved path that is being looked at or, with a node, staged."""
-        on_the_way = node is None or (node.kind == DIR and node.inherits)
-        if not (self.sees(path) or (on_the_way and self.passes_through(path))):
+    def require_visible(self, path: str) -> None:
+        if not self.passes_through(path):
+            self.require_own(path)
+
+    def require_own(self, path: str) -> None:
+        if not self.sees(path):
             allowed = ", ".join(self.prefixes or ()) or "no path"
             raise Forbidden(f"{path or '.'} is outside what this agent may reach: {allowed}")
-        if node is not None and not self.git_hooks and runs_code(path):
+
+    def require_changeable(self, path: str, *, as_parent: bool = False) -> None:
+        """`as_parent` is for a new directory, which may be one on the way to its own paths."""
+        self.require_visible(path) if as_parent else self.require_own(path)
+        if not self.git_hooks and runs_code(path):
             raise Forbidden(
                 f"{path} can make git run code, so writing it needs the operator's consent: "
                 "start the server with --allow-git-hooks"
@@ -84,10 +87,11 @@ def _hash(token: str) -> str:
 class Registry:
     """A file for each token in `.shadowfs/agents`, checked at each use, so revoking is instant."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._folder = f"{store.layout.state}/agents"
-        self.admin_token_file = f"{store.layout.state}/admin-token"
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._control = WorkspaceControl(workspace)
+        self._folder = f"{self._control.state_directory}/agents"
+        self.admin_token_file = f"{self._control.state_directory}/admin-token"
         self._admin_hash: str | None = None
         self._loaded: dict[str, tuple[object, tuple[str, Principal]]] = {}
 
@@ -104,7 +108,7 @@ class Registry:
 
         if token and not (token.isascii() and token.isprintable()):
             raise InvalidValue("the admin token must be printable ASCII, to fit in a header")
-        self._admin_hash = _hash(token or self._store.locked(stored))
+        self._admin_hash = _hash(token or self._control.locked(stored))
 
     def authenticate(self, token: str) -> Principal | None:
         hashed, key = _hash(token), token[:_KEY_LENGTH]
@@ -129,13 +133,16 @@ class Registry:
             return None
 
     def _all(self) -> dict[str, tuple[str, Principal]]:
-        keys = (key for key in self._store.layout.ids("agents") if len(key) == _KEY_LENGTH)
+        keys = (key for key in self._control.names("agents") if len(key) == _KEY_LENGTH)
         return {key: found for key in keys if (found := self._load(key))}
 
     def agents(self) -> list[tuple[Principal, bool]]:
         """Each agent, and whether its token was revoked."""
         found = [(principal, not hashed) for hashed, principal in self._all().values()]
         return sorted(found, key=lambda each: each[0].agent_id)
+
+    def resolve(self, prefixes: Sequence[str]) -> tuple[str, ...]:
+        return tuple(map(Files(self._workspace).resolve, prefixes))
 
     def register(
         self,
@@ -150,8 +157,7 @@ class Registry:
             raise InvalidValue("the agent's name is empty")
         if len(name) > _MAX_NAME or not name.isprintable():
             raise InvalidValue(f"an agent's name is at most {_MAX_NAME} printable characters")
-        view = documents.committed_reader(self._store).view
-        confined = None if prefixes is None else tuple(view.resolve(each) for each in prefixes)
+        confined = None if prefixes is None else self.resolve(prefixes)
         key = secrets.token_hex(_KEY_LENGTH // 2)
         token = key + secrets.token_urlsafe(32)
 
@@ -161,12 +167,12 @@ class Registry:
             made = Principal(
                 agent_id, name, values.name(role, "the role"), False, read_only, confined
             )
-            documents.make_folder(self._store, "agents")
-            documents.make_folder(self._store, mail.inbox_folder(agent_id))
+            self._control.make_folder("agents")
+            self._control.make_folder(mail.inbox_folder(agent_id))
             self._save(key, _hash(token), made)
             return made
 
-        return self._store.locked(add), token
+        return self._control.locked(add), token
 
     def revoke(self, agent_id: str) -> bool:
         """The record stays, so that nobody who registers later inherits its memory and inbox."""

@@ -5,29 +5,32 @@ from __future__ import annotations
 import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from shadowfs.core import lifecycle, paths, plan, recovery, values
-from shadowfs.core.errors import (
+from shadowfs import resources, values
+from shadowfs.errors import (
     Conflict,
     ConflictError,
     EditError,
+    Forbidden,
     ShadowError,
     TransactionClosed,
 )
-from shadowfs.core.fingerprint import DIR
-from shadowfs.core.shadow import peek
-from shadowfs.core.status import Status
-from shadowfs.core.view import REMOVED
-from shadowfs.effects import scopes
+from shadowfs.interface.files import Files
+from shadowfs.interface.transactions import TransactionControl
+from shadowfs.results import Status
 from shadowfs.service import coordinator, refusals
-from shadowfs.service.access import Forbidden, Principal, Registry, UnknownAgent
+from shadowfs.service.access import Principal, Registry, UnknownAgent
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.gateway import Gateway
-from shadowfs.service.refusals import Refused as Refused
 from shadowfs.transaction import Transaction
 
 _ALONE_ATTEMPTS = 10
+
+
+class _NeedsApproval(Exception):
+    pass
 
 
 class Caller:
@@ -70,34 +73,29 @@ class Caller:
         return self._confined(txn)
 
     def _confined(self, txn: Transaction) -> Transaction:
-        txn._session.view.permit = self.principal.permit
+        TransactionControl(txn).confine(self.principal)
         return txn
 
     def _admitted(self, txn: Transaction, keep: bool = False) -> Transaction:
         try:
-            self.gateway.admit(self.principal.agent_id, txn._session.shadow)
+            self.gateway.admit(self.principal.agent_id, TransactionControl(txn))
         except ShadowError:
-            txn._session.rollback("error", keep=keep)
+            txn.rollback("error", keep=keep)
             raise
         return self._confined(txn)
 
     def begin(self, **options: Any) -> Reply:
         for scope in options.get("scopes", ()):
             self._require_writer()  # A claim holds others up.
-            view = self.workspace._reader().view
-            view.permit = self.principal.permit
-            if (spelled := scopes.spelled(view, scope)).startswith(scopes.FILES):
-                if not self.principal.sees(path := spelled.removeprefix(scopes.FILES)):
-                    self.principal.permit(path, REMOVED)
+            spelled = Files(self.workspace, self.principal).scope(scope)
+            if (path := resources.path_of(spelled)) is not None:
+                self.principal.require_own(path)
         txn = self._admitted(self.workspace.begin(self.principal.agent_id, **options))
         return _begun(txn)
 
     def reopen(self, txn_id: str, timeout: float | None = 60.0) -> Reply:
         self._require_writer()
-        old = self.owned(txn_id).id
-        kept = peek(self.workspace._store.layout.folder("kept", old)) or {}
-        txn = self.workspace.reopen(old, timeout=timeout)
-        refusals.inherit(txn, kept)
+        txn = self.workspace.reopen(self.owned(txn_id).id, timeout=timeout)
         return _begun(self._admitted(txn, keep=True))
 
     def stage(self, txn_id: str, op_type: Any, params: Any) -> Reply:
@@ -123,7 +121,7 @@ class Caller:
                 "only the admin token may set one"
             )
         size = len(values.dump(params)) if op_type != "fs_write" else _length(params)
-        account = self.principal.agent_id, txn._session.shadow, size
+        account = self.principal.agent_id, TransactionControl(txn), size
         self.gateway.admit(*account)
         try:
             return coordinator.staged(txn, op_type, params)
@@ -141,7 +139,7 @@ class Caller:
             except (EditError, FileNotFoundError):
                 # Then the cause is that the file has moved on, and the client must read it again.
                 if conditional and self.workspace.version(params["path"]) != params["if_match"]:
-                    resource = plan.resource_of(txn._session.view.resolve(params["path"]))
+                    resource = resources.of_path(Files(txn).resolve(params["path"]))
                     raise ConflictError([Conflict(resource, "modified")], txn.id) from None
                 raise
 
@@ -149,7 +147,7 @@ class Caller:
 
     def _alone(self, work: Callable[[Transaction], Reply], once: bool = False) -> Reply:
         def attempt(txn: Transaction) -> Reply:
-            txn._session.keep_conflicted = False  # The client still has what it sent.
+            TransactionControl(txn).drop_work_on_conflict()  # The client still has what it sent.
             reply = work(self._confined(txn))
             if self._needs_approval(txn):
                 txn.propose()
@@ -160,11 +158,8 @@ class Caller:
         return self.workspace.atomically(attempt, self.principal.agent_id, attempts=attempts)
 
     def _needs_approval(self, txn: Transaction) -> bool:
-        return self._supervised and txn._session.shadow.has_work
-
-    @property
-    def _supervised(self) -> bool:
-        return self.gateway.require_approval and not self.principal.admin
+        supervised = self.gateway.require_approval and not self.principal.admin
+        return supervised and TransactionControl(txn).has_work
 
     def commit(
         self,
@@ -179,35 +174,40 @@ class Caller:
             txn = self.transaction(txn_id)
         except TransactionClosed:
             return self._coordinator.commit(txn_id)
-        session, shadow = txn._session, txn._session.shadow
+        control = TransactionControl(txn)
 
-        def decide() -> Reply:
-            if shadow.info.get("proposed") and not self.principal.admin:
-                return _proposed(txn)
+        def require_approved() -> None:
+            if control.is_proposed and not self.principal.admin:
+                raise _NeedsApproval
             self._require_whole(txn, ignore_refused)
-            if not self._needs_approval(txn):
-                return coordinator.settle(self.workspace, txn, message=message, merge=merge)
-            if merge or shadow.options.merge:
-                txn.rebase()
-            txn.propose(message)
+            if self._needs_approval(txn):
+                raise _NeedsApproval
+
+        def propose() -> Reply:
+            if not control.is_proposed:
+                self._require_whole(txn, ignore_refused)
+                if control.merges(merge):
+                    txn.rebase()
+                txn.propose(message)
             return _proposed(txn)
 
-        if not self._supervised:
-            return decide()
-        try:  # Under its lock, or work staged just after the look would land unapproved.
-            return lifecycle.while_open(session.store, shadow, decide)
+        with suppress(_NeedsApproval):
+            commit = partial(control.commit_if, require_approved, message, merge)
+            return coordinator.commit_reply(self.workspace, txn, commit)
+        try:
+            return control.locked(propose)
         except TransactionClosed:
             return self._coordinator.commit(txn.id)
 
     def _require_whole(self, txn: Transaction, ignore_refused: bool) -> None:
-        if txn._session.shadow.has_work:
+        control, principal = TransactionControl(txn), self.principal
+        if control.has_work:
             self._require_writer()
         # It may have been staged under the same name with wider rights.
-        for path, node in () if self.principal.admin else list(txn._session.shadow.nodes.items()):
-            emptied = node == REMOVED and not self.principal.sees(path)  # As by an undo.
-            if not paths.is_internal(path):
-                self.principal.permit(path, None if emptied else node)
-        if not (ignore_refused or txn._session.shadow.info.get("proposed")):
+        for each in () if principal.admin else control.staged_paths():
+            emptied = each.is_removed and not principal.sees(each.path)  # As by an undo.
+            principal.require_changeable(each.path, as_parent=each.is_parent or emptied)
+        if not (ignore_refused or control.is_proposed):
             refusals.require_none(txn)
 
     def propose(
@@ -215,7 +215,7 @@ class Caller:
     ) -> Reply:
         self._require_writer()
         self._require_whole(txn := self.transaction(txn_id), ignore_refused)
-        if not txn._session.shadow.info.get("proposed"):
+        if not TransactionControl(txn).is_proposed:
             txn.propose(message)
         return _proposed(txn)
 
@@ -239,7 +239,7 @@ class Caller:
         try:
             return self.transaction(txn_id).conflicts()
         except TransactionClosed:
-            return self.workspace._kept_conflicts(txn_id)
+            return self.gateway.control.kept_conflicts(txn_id)
 
     def rebase(self, txn_id: str) -> list[Conflict]:
         self._require_writer()
@@ -255,10 +255,10 @@ class Caller:
 
         def unstage() -> None:
             if not self.principal.admin:  # A proposal must stay what its reviewer was shown.
-                txn._session.require_unfrozen()
+                TransactionControl(txn).require_unfrozen()
             txn.discard(path)
 
-        txn._session.look(unstage)
+        TransactionControl(txn).locked(unstage)
 
     def receive(self, txn_id: str, limit: int | None = None) -> list[Any]:
         self._require_writer()
@@ -266,19 +266,11 @@ class Caller:
 
     def undo(self, txn_id: str, *, merge: bool = False) -> Reply:
         """Answers as `commit` does."""
-        from shadowfs.revise import history, undoing
-
         self._require_writer()
-        position, record = history.find(self.workspace._store, self.owned(txn_id))
-        for step in recovery.steps_of(record):
-            if step.label is None and (
-                step.old is not None or step.new is None or step.new.kind != DIR
-            ):
-                self.principal.permit(step.path, REMOVED)
-        txn = self._admitted(self.workspace.begin(self.principal.agent_id, timeout=None))
+        commit_id, me = self.owned(txn_id).id, self.principal
+        txn = self._admitted(self.gateway.control.begin_undo(commit_id, me.agent_id, me))
         try:
-            undoing.stage(txn._session, position, record)
-            return self.commit(txn.id, message=f"Undo {record['id']}", merge=merge)
+            return self.commit(txn.id, merge=merge)
         except BaseException:
             with suppress(TransactionClosed):
                 txn.rollback("error")
@@ -286,18 +278,14 @@ class Caller:
 
 
 def _begun(txn: Transaction) -> Reply:
-    timeout = txn._session.shadow.options.timeout
+    timeout = TransactionControl(txn).options.timeout
     whole = timeout is not None and timeout.is_integer()
     return {"txn_id": txn.id, "timeout_seconds": int(timeout or 0) if whole else timeout}
 
 
 def _proposed(txn: Transaction) -> Reply:
-    return {
-        "ok": True,
-        "txn_id": txn.id,
-        "ops_count": txn._session.shadow.ops,
-        "status": "proposed",
-    }
+    ops_count = TransactionControl(txn).ops_count
+    return {"ok": True, "txn_id": txn.id, "ops_count": ops_count, "status": "proposed"}
 
 
 def _length(params: Any) -> int:

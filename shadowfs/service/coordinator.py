@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-from shadowfs.core.errors import ConflictError, TransactionClosed
-from shadowfs.core.paths import PathArg
-from shadowfs.core.status import Status
+from shadowfs.errors import ConflictError, TransactionClosed
+from shadowfs.fs.paths import PathArg
+from shadowfs.interface.transactions import TransactionControl
+from shadowfs.results import Receipt, Status
 from shadowfs.service import operations
 from shadowfs.transaction import Transaction
 from shadowfs.workspace import Workspace
@@ -48,7 +49,7 @@ class TransactionCoordinator:
             txn = self._open(txn_id)
         except TransactionClosed as closed:
             return _outcome(self.workspace, txn_id, closed)
-        return settle(self.workspace, txn, **commit_args)
+        return commit_reply(self.workspace, txn, lambda: txn.commit(**commit_args))
 
     def rollback(self, txn_id: str, reason: str = "explicit") -> Reply:
         try:
@@ -84,12 +85,12 @@ def described(status: Status) -> Reply:
 
 def staged(txn: Transaction, op_type: str, params: Mapping[str, Any]) -> Reply:
     reply = {"ok": True, "staged": op_type, "resource": operations.apply(txn, op_type, params)}
-    return {**reply, "txn_id": txn.id, "ops_count": txn._session.shadow.ops}
+    return {**reply, "txn_id": txn.id, "ops_count": TransactionControl(txn).ops_count}
 
 
-def settle(workspace: Workspace, txn: Transaction, **commit_args: Any) -> Reply:
+def commit_reply(workspace: Workspace, txn: Transaction, commit: Callable[[], Receipt]) -> Reply:
     try:
-        receipt = txn.commit(**commit_args)
+        receipt = commit()
     except (ConflictError, TransactionClosed) as error:
         return _outcome(workspace, txn.id, error)
     return _committed(receipt.id, receipt.ops_count, receipt.warnings)

@@ -17,7 +17,7 @@ from typing import Any
 
 import uvicorn
 
-from shadowfs.core.errors import ShadowError
+from shadowfs.errors import ShadowError
 
 _GRACE_SECONDS = 3
 _FILES = 1 << 16

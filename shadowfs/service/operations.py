@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shadowfs.core import plan
-from shadowfs.core.errors import InvalidValue, ShadowError
+from shadowfs import resources
+from shadowfs.errors import InvalidValue, ShadowError
+from shadowfs.interface.files import Files
+from shadowfs.interface.transactions import TransactionControl
 from shadowfs.transaction import Transaction
 from shadowfs_memstore import Space
 
@@ -72,8 +74,8 @@ def _message_send(txn: Transaction, params: Params) -> str:
         "ttl": params.get("ttl_seconds"),
     }
     if params["to_id"] == BROADCAST:
-        return f"msg:{txn.broadcast(params['content'], **options)}"
-    return f"msg:{txn.send(params['to_id'], params['content'], **options)}"
+        return resources.MESSAGE + txn.broadcast(params["content"], **options)
+    return resources.MESSAGE + txn.send(params["to_id"], params["content"], **options)
 
 
 OPERATIONS = {
@@ -140,15 +142,15 @@ def apply(txn: Transaction, op_type: str, params: Params) -> str:
     operation = validate(op_type, params)
     if "path" not in operation.required:
         return operation.run(txn, params) or ""
-    session = txn._session
+    control = TransactionControl(txn)
     follow = op_type in ("fs_write", "fs_edit", "fs_chmod")
 
     # Nobody may commit between the write and its condition.
     def both() -> str:
-        path = session.view.resolve(params["path"], follow=follow)
+        path = Files(txn).resolve(params["path"], follow=follow)
         operation.run(txn, params)
         if params.get("if_match") is not None:
-            session.stager.expect_at(path, params["if_match"])
+            control.expect_at(path, params["if_match"])
         return path
 
-    return plan.resource_of(session.look(both))
+    return resources.of_path(control.locked(both))

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from shadowfs.core.errors import ShadowError, TransactionClosed
+from shadowfs import resources
+from shadowfs.errors import ShadowError, TransactionClosed
+from shadowfs.interface.files import Files
+from shadowfs.interface.transactions import TransactionControl
 from shadowfs.transaction import Transaction
 
 _LISTED = 100
@@ -19,30 +22,23 @@ class Refused(ShadowError):
 
 def remember(txn: Transaction, op_type: Any, params: Any, why: str | None) -> None:
     """Note why an operation was refused, or with no reason that its resource is staged now."""
-    session = txn._session
+    control = TransactionControl(txn)
 
     def note() -> None:
-        before = session.shadow.info.get("refused", {})
         subject = _subject(txn, op_type, params)
-        after = {each: reason for each, reason in before.items() if each != subject}
+        after = {each: reason for each, reason in control.refused.items() if each != subject}
         if why:
             after |= {subject: why[:300]} if len(after) < _LISTED else _OTHERS
-        if after != before and not session.shadow.info.get("proposed"):
-            session.shadow.note(refused=after)
+        if not control.is_proposed:
+            control.set_refused(after)
 
-    if why or session.shadow.info.get("refused"):
+    if why or control.refused:
         with suppress(TransactionClosed):
-            session.look(note)
-
-
-def inherit(txn: Transaction, kept: Mapping[str, Any]) -> None:
-    """Reopened work is no more whole than it was."""
-    if refused := kept.get("refused"):
-        txn._session.look(lambda: txn._session.shadow.note(refused=refused))
+            control.locked(note)
 
 
 def require_none(txn: Transaction) -> None:
-    if refused := txn._session.shadow.info.get("refused"):
+    if refused := TransactionControl(txn).refused:
         listed = "; ".join(f"{subject}: {why}" for subject, why in refused.items())
         raise Refused(
             f"nothing was applied, since an operation was refused ({listed}). Stage it again, "
@@ -55,8 +51,8 @@ def _subject(txn: Transaction, op_type: Any, params: Any) -> str:
     params = params if isinstance(params, Mapping) else {}
     if isinstance(path := params.get("path"), str):
         with suppress(ShadowError, OSError):
-            path = txn._session.view.resolve(path, follow=False)
-        return f"fs:{path[:4096]}"
+            path = Files(txn).resolve(path, follow=False)
+        return resources.FILE + path[:4096]
     if isinstance(key := params.get("key"), str):
         return f"{'shared' if params.get('shared') else 'memory'}:{key[:4096]}"
     if isinstance(recipient := params.get("to_id"), str):

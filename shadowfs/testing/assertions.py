@@ -7,18 +7,23 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shadowfs.core import paths
-from shadowfs.core.errors import InvalidValue, PathError
-from shadowfs.core.paths import PathArg
+from shadowfs.errors import InvalidValue, PathError
+from shadowfs.fs import paths
+from shadowfs.fs.paths import PathArg
+from shadowfs.interface.files import Files
 from shadowfs.text import patch
 from shadowfs.transaction import Transaction
 
-Files = Mapping[Any, str | bytes] | Iterable[PathArg]
+Expected = Mapping[Any, str | bytes] | Iterable[PathArg]
 _SHOWN_LINES = 200
 
 
 def assert_changes(
-    txn: Transaction, *, created: Files = (), modified: Files = (), deleted: Iterable[PathArg] = ()
+    txn: Transaction,
+    *,
+    created: Expected = (),
+    modified: Expected = (),
+    deleted: Iterable[PathArg] = (),
 ) -> None:
     """Fail, with a diff, unless an open transaction changes exactly these files.
 
@@ -58,7 +63,7 @@ def _relative(txn: Transaction, given: PathArg) -> str:
     path = paths.text_of(given)
     if not os.path.isabs(path):
         return os.path.normpath(path)
-    rest = paths.below(txn._session.store.layout.root, path)
+    rest = paths.below(Files(txn).root, path)
     if rest is None or paths.is_internal(path := os.path.normpath(rest.lstrip("/"))):
         raise InvalidValue(f"name {given} by its path relative to the transaction's root")
     return path
@@ -83,10 +88,10 @@ def _encoded(path: str, content: object) -> bytes:
 
 
 def _changes(txn: Transaction) -> dict[str, str]:
-    changes = [change for change in txn.changes() if change.resource.startswith("fs:")]
+    changes = [change for change in txn.changes() if change.path is not None]
     found = {change.old_path: "deleted" for change in changes if change.old_path}
     for change in changes:
-        path = change.resource.removeprefix("fs:")
+        path = change.path or "."
         kind = "created" if change.kind == "renamed" else change.kind
         found[path] = "modified" if path in found else kind
     return found

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from shadowfs.core import lifecycle, osfs, values
-from shadowfs.core.errors import InvalidValue
+from shadowfs import values
+from shadowfs.errors import InvalidValue
+from shadowfs.fs import osfs
+from shadowfs.interface.workspaces import simulate_death
 
-Call = Callable[..., Any]
+SystemCall = Callable[..., Any]
 
 
 class Crash(BaseException):
@@ -31,12 +33,14 @@ class Faults:
         self.fired = False
 
     @contextmanager
-    def intercept(self, around: Callable[[str, Call, tuple[Any, ...]], Any]) -> Iterator[None]:
+    def intercept(
+        self, around: Callable[[str, SystemCall, tuple[Any, ...]], Any]
+    ) -> Iterator[None]:
         """Have `around(name, real, arguments)` make each call, as `real(*arguments)`."""
         self.calls, self.fired = [], False
         thread, originals = threading.get_ident(), {n: getattr(osfs, n) for n in osfs.MUTATING}
 
-        def stand_in(name: str, original: Call) -> Call:
+        def stand_in(name: str, original: SystemCall) -> SystemCall:
             def call(*arguments: Any, **keywords: Any) -> Any:
                 if threading.get_ident() != thread:
                     return original(*arguments, **keywords)
@@ -72,7 +76,7 @@ class Faults:
             raise InvalidValue(f"action must be a function, not {action!r}")
         seen = -1
 
-        def around(name: str, real: Call, arguments: tuple[Any, ...]) -> Any:
+        def around(name: str, real: SystemCall, arguments: tuple[Any, ...]) -> Any:
             nonlocal seen
             if call in (None, name) and (seen := seen + 1) == at:
                 self.fired = True
@@ -104,7 +108,7 @@ class Faults:
         def die() -> None:
             raise Crash
 
-        def dead(name: str, real: Call, arguments: tuple[Any, ...]) -> Any:
+        def dead(name: str, real: SystemCall, arguments: tuple[Any, ...]) -> Any:
             if self.fired:
                 raise Crash  # No clean-up reaches the disk.
             return real(*arguments)
@@ -115,4 +119,4 @@ class Faults:
         except Crash:
             if not self.fired:
                 raise
-            lifecycle.disown_all()
+            simulate_death()

@@ -25,15 +25,21 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         return
     import pkgutil
 
-    for name in ("shadowfs.core", "shadowfs.text", "shadowfs.revise", "shadowfs.testing"):
-        for module in pkgutil.iter_modules(import_module(name).__path__, f"{name}."):
+    for name in (
+        "shadowfs.core",
+        "shadowfs.text",
+        "shadowfs.revise",
+        "shadowfs.txn",
+        "shadowfs.testing",
+    ):
+        for module in pkgutil.walk_packages(import_module(name).__path__, f"{name}."):
             import_module(module.name)
 
 
 def _start_pyfakefs_first(request: pytest.FixtureRequest) -> None:
     """If the test uses it, whatever the order of its arguments. It then stops last, too."""
     # Other fixtures are called `fs` as well, and may depend on ours.
-    for definition in reversed(request.node._fixtureinfo.name2fixturedefs.get("fs", ())):
+    for definition in reversed(request.node._fixtureinfo.name2fixturedefs.get("fs", ())):  # noqa: SLF001
         if definition.func.__module__.startswith("pyfakefs."):
             request.getfixturevalue("fs")
         if "fs" not in definition.argnames or _FIXTURES.intersection(definition.argnames):
@@ -43,7 +49,7 @@ def _start_pyfakefs_first(request: pytest.FixtureRequest) -> None:
 def _new_directory(factory: pytest.TempPathFactory) -> str:
     import tempfile
 
-    from shadowfs.core import osfs
+    from shadowfs.fs import osfs
 
     return tempfile.mkdtemp() if osfs.simulated() else str(factory.mktemp("shadowfs"))
 

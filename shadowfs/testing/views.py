@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from shadowfs.core import osfs, paths
-from shadowfs.core.errors import PathError, ShadowError
+from shadowfs.errors import PathError, ShadowError
+from shadowfs.fs import osfs, paths
 from shadowfs.transaction import Transaction
 from shadowfs.workspace import Workspace
 
@@ -54,7 +54,7 @@ class Copies:
             idle.append(copy) if unchanged else _remove(copy.root)
 
     def _take(self, source: str, idle: list[_Copy]) -> _Copy:
-        settled = time.time_ns() - _TICK_NS
+        old_enough = time.time_ns() - _TICK_NS
         listing = _list(source)
         while idle:
             if (copy := idle.pop()).source == listing:
@@ -62,7 +62,7 @@ class Copies:
             _remove(copy.root)
         # Under the tree's own name, since tools name what they make after their directory.
         root = os.path.join(self._new_directory(), os.path.basename(source))
-        trusted = all(entry[-1] < settled for entry in listing.values())
+        trusted = all(entry[-1] < old_enough for entry in listing.values())
         try:
             _fill(root, source, listing)
             return _Copy(root, listing if trusted else None, _list(root))

@@ -29,10 +29,6 @@ _Run = tuple[int, int, int]  # Equal lines: where in the old text, where in the 
 _Aligner = Callable[[list[int], list[int]], list[_Run]]
 
 
-def is_binary(data: bytes) -> bool:
-    return b"\0" in data
-
-
 def split_lines(data: bytes) -> list[bytes]:
     """Lines with their endings. Only LF ends a line."""
     return io.BytesIO(data).readlines()

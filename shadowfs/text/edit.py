@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 
-from shadowfs.core.errors import EditError, InvalidValue
+from shadowfs.errors import EditError, InvalidValue
+from shadowfs.text.encoding import decode, is_legacy
 
-# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _NEWLINE = re.compile(r"\r?\n")
 _SHOWN = 10
 
@@ -28,8 +21,8 @@ def edit(
             f"{path}: the old text is empty, so it occurs {len(data) + 1} times, on every line; "
             "give the text to replace, or write the whole file"
         )
-    text, codec, errors = _decode(path, data, encoding)
-    if encoding is None and not (old + new).isascii() and _is_legacy(text):
+    text, codec, errors = decode(path, data, encoding)
+    if encoding is None and not (old + new).isascii() and is_legacy(text):
         raise EditError(
             f"{path} is not UTF-8, so there is no telling how to spell non-ASCII text in it; "
             "name its encoding, such as latin-1"
@@ -47,34 +40,6 @@ def edit(
         return edited.encode(codec, errors)
     except UnicodeError as error:
         raise EditError(f"{path}: the new text cannot be written as {codec}: {error}") from error
-
-
-def _decode(path: str, data: bytes, encoding: str | None) -> tuple[str, str, str]:
-    """The text, with a codec and an error handler that give exactly these bytes back."""
-    marked = next((codec for mark, codec in _MARKS if data.startswith(mark)), None)
-    try:
-        codec = codecs.lookup(encoding or marked or "utf-8").name
-        bytes(4).decode(codec, "ignore")  # Refuses codecs such as hex.
-    except LookupError as error:
-        raise InvalidValue(str(error)) from error
-    codec = {"utf-16": marked, "utf-32": marked, "utf-8-sig": "utf-8"}.get(codec) or codec
-    errors = "surrogatepass" if codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
-    try:
-        text = data.decode(codec, errors)
-        if text.encode(codec, errors) == data:
-            return text, codec, errors
-    except UnicodeError:
-        if encoding is None:  # It only starts like a byte-order mark.
-            return _decode(path, data, "utf-8")
-    raise EditError(f"{path} does not read back unchanged as {codec}; name its real encoding")
-
-
-def _is_legacy(text: str) -> bool:
-    """Whether most of the non-ASCII bytes are not UTF-8."""
-    if text.isascii():
-        return False
-    escaped = len(re.findall("[\udc80-\udcff]", text))
-    return escaped > len(re.findall("[^\0-\x7f\udc80-\udcff]", text))
 
 
 def _with_endings(new: str, match: re.Match[str]) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shadowfs.text.diff import cautious_differences, is_binary, split_lines
+from shadowfs.text.diff import cautious_differences, split_lines
+from shadowfs.text.encoding import is_text
 
 
 class _Change(NamedTuple):
@@ -18,7 +19,7 @@ class _Change(NamedTuple):
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """Both sides' changes to `base`, or None if they collide or any of the three is binary."""
-    if is_binary(base) or is_binary(ours) or is_binary(theirs):
+    if not is_text(base) or not is_text(ours) or not is_text(theirs):
         return None
     if theirs in (base, ours):
         return ours

@@ -9,7 +9,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shadowfs.text.diff import Difference, differences, is_binary, split_lines
+from shadowfs.text.diff import Difference, differences, split_lines
+from shadowfs.text.encoding import is_text
 
 _CONTEXT = 3
 _LINK = 0o120000
@@ -158,7 +159,7 @@ def _section(change: FileChange) -> Iterator[bytes]:
         # Without an index line git would pass over the file in silence. With it, git refuses.
         yield f"index 0000000..0000000\nBinary files {source} and {target} differ\n".encode()
         return
-    binary = is_binary(before) or is_binary(after)
+    binary = not is_text(before) or not is_text(after)
     ids = [
         (_object_id(data) if side else "0" * 40)[: 40 if binary else 7]
         for side, data in ((old, before), (new, after))
@@ -263,7 +264,7 @@ def _counts(change: FileChange) -> tuple[int, int] | str:
     before, after = _contents(change)
     if before is None or after is None:
         return "Bin"
-    if is_binary(before) or is_binary(after):
+    if not is_text(before) or not is_text(after):
         return f"Bin {len(before)} -> {len(after)} bytes"
     found = differences(split_lines(before), split_lines(after))
     return sum(d.new_end - d.new_start for d in found), sum(d.end - d.start for d in found)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 
-from shadowfs.core import lifecycle
-from shadowfs.core.errors import ShadowError
-from shadowfs.core.layout import Layout
-from shadowfs.core.store import Lookout, Store
+from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.store import ChangeWatcher, Store
 from shadowfs.watch.changes import STILL_SAFE, Log, Source
 from shadowfs.watch.reports import warning
 from shadowfs.watch.watcher import Watcher
@@ -16,7 +13,7 @@ from shadowfs.watch.watcher import Watcher
 __all__ = ["start"]
 
 
-def start(store: Store, *, polling: bool) -> Lookout | None:
+def start(store: Store, *, polling: bool) -> ChangeWatcher | None:
     """Watch a workspace until `stop()`, or until its store is collected. None if that cannot be."""
     log, source = Log(store.position()), None
     try:
@@ -26,8 +23,7 @@ def start(store: Store, *, polling: bool) -> Lookout | None:
         if source is not None:
             source.close()
         record = warning("not_started", f"nothing is watched: {error}. {STILL_SAFE}")
-    with suppress(OSError, ShadowError):
-        store.locked(lambda: lifecycle.append(store, record), wait=1)
+    store.announce(record, wait=1)
     return None
 
 

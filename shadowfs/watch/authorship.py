@@ -12,12 +12,14 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from shadowfs.core import fingerprint, plan, recovery
-from shadowfs.core.fingerprint import FILE
-from shadowfs.core.journal import Tail
-from shadowfs.core.layout import Layout
-from shadowfs.core.plan import Step
-from shadowfs.core.store import Store
+from shadowfs.core.promotion import plan
+from shadowfs.core.promotion.plan import Step
+from shadowfs.core.store import recovery
+from shadowfs.core.store.journal import Tail
+from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.store import Store
+from shadowfs.fs import fingerprint
+from shadowfs.fs.fingerprint import FILE
 from shadowfs.watch.changes import COMES, GOES, Batch, Change, Kind
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-from shadowfs.core import paths
-from shadowfs.core.generated import GENERATED
+from shadowfs.fs import paths
+from shadowfs.fs.generated import GENERATED
 
 MAX_PENDING = 100_000
 MAX_REMEMBERED = 50_000

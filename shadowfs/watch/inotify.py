@@ -20,8 +20,8 @@ from typing import NamedTuple
 from watchdog.observers import inotify_c
 from watchdog.observers.inotify_c import InotifyConstants as Bits
 
-from shadowfs.core import paths
-from shadowfs.core.generated import GENERATED
+from shadowfs.fs import paths
+from shadowfs.fs.generated import GENERATED
 from shadowfs.watch.changes import STILL_SAFE, Change, Kind, Log, is_ignored, next_point
 
 # The most that a caller is made to wait for.

@@ -15,10 +15,10 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 from watchdog.utils.dirsnapshot import DirectorySnapshot
 
-from shadowfs.core import paths
-from shadowfs.core.errors import ShadowError
-from shadowfs.core.journal import Journal
-from shadowfs.core.layout import Layout
+from shadowfs.core.store.journal import Journal
+from shadowfs.core.store.layout import Layout
+from shadowfs.errors import ShadowError
+from shadowfs.fs import paths
 from shadowfs.watch.authorship import is_quiet
 from shadowfs.watch.changes import Change, Kind, Log, is_ignored, next_point
 

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from shadowfs.core import lifecycle, paths, plan
-from shadowfs.core.layout import Layout
-from shadowfs.core.records import Record
-from shadowfs.core.store import Store
+from shadowfs import resources
+from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.records import Record
+from shadowfs.core.store.store import Store
+from shadowfs.fs import paths
 from shadowfs.watch.changes import COMES, GOES, STILL_SAFE, Batch, Change, Kind
 
 BURST = 1000
@@ -132,17 +133,17 @@ class Outbox:
             while self._reports:
                 record = self._record(store, report := self._reports[-1])
                 if told.get((report.path, report.to)) != record["saw"]:
-                    lifecycle.append(store, record)
+                    store.append(record)
                 self._reports.pop()
         finally:
             self._reports.reverse()
         for reason in list(self._warnings):
-            lifecycle.append(store, self._warnings[reason])
+            store.append(self._warnings[reason])
             del self._warnings[reason]
 
     def _record(self, store: Store, report: Report) -> Record:
         path, at, saw = report.path, report.at, []
-        payload = {"path": path, "resource": plan.resource_of(path), "change": report.change}
+        payload = {"path": path, "resource": resources.of_path(path), "change": report.change}
         if report.to is not None:
             payload["to"] = report.to
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The `Lookout`: a source of changes, and the thread that judges and publishes them.
+"""The `ChangeWatcher`: a source of changes, and the thread that judges and publishes them.
 
 `now` and `removed_since` are called with the engine's locks held. They take only the source's and
 the log's mutexes, and nobody waits for the commit lock while holding one of those.
@@ -14,10 +14,11 @@ import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from shadowfs.core import lifecycle, osfs, paths, recovery
-from shadowfs.core.errors import ShadowError
-from shadowfs.core.keeper import report
-from shadowfs.core.store import Store
+from shadowfs.core.staging import ownership
+from shadowfs.core.store import recovery
+from shadowfs.core.store.store import Store
+from shadowfs.errors import ShadowError, log_exception
+from shadowfs.fs import osfs, paths
 from shadowfs.watch import authorship
 from shadowfs.watch.changes import COMES, GOES, Batch, Kind, Log, Source, next_point
 from shadowfs.watch.reports import Outbox, is_intact
@@ -56,7 +57,7 @@ class Watcher:
         self._unfinished: dict[str, Collection[str]] = {}
         self._judged_at = time.monotonic()
         self._founded, self._refounded_at = _founded(store), 0
-        self._world = osfs.backend(), lifecycle.deaths
+        self._world = osfs.backend(), ownership.generation
         self._alarm, self._bell = os.pipe()
         self._close = os.close  # By the time it is collected, `os` may be a test's pyfakefs.
         self._end = weakref.finalize(store, _ring, self._bell, os.write, self._close)
@@ -109,7 +110,7 @@ class Watcher:
         if not self._end.alive:
             return
         try:
-            if self._world == (osfs.backend(), lifecycle.deaths):
+            if self._world == (osfs.backend(), ownership.generation):
                 self._round(insist=False)
         finally:
             self._end()
@@ -119,7 +120,7 @@ class Watcher:
     def abandon(self) -> None:
         """In a forked child, where reading the queue would take events from the parent."""
         if (store := self._store()) is not None:
-            store.lookout = None
+            store.watcher = None
         ours = [self._alarm, self._source.fd, self._bell if self._end.detach() else None]
         self._source.fd = None
         for fd in ours:
@@ -141,7 +142,9 @@ class Watcher:
                     either.poll(_IDLE_SECONDS * 1000)
                     self._source.drain()  # At once, since that dates the changes.
         except Exception:
-            report("the watcher has failed; commits still check every file by its fingerprint")
+            log_exception(
+                "the watcher has failed; commits still check every file by its fingerprint"
+            )
             alarm.poll()
         finally:
             _running.discard(self)
@@ -150,7 +153,7 @@ class Watcher:
 
     def _step(self) -> bool:
         # Under a test's pyfakefs or after its simulated crash, no old thread may act.
-        if self._world != (osfs.backend(), lifecycle.deaths):
+        if self._world != (osfs.backend(), ownership.generation):
             return False
         busy = self._source.work()
         waited = time.monotonic() - self._judged_at
@@ -171,11 +174,11 @@ class Watcher:
                 return
             cut = self._cut(store)
             if cut is None and insist:
-                cut = store.locked(lambda: self._cut(store), _PATIENCE, mend=False)
+                cut = store.locked(lambda: self._cut(store), _PATIENCE, recover=False)
             if cut is not None:
                 self._judge(store, *cut)
             if self._outbox and is_intact(store.layout):
-                store.locked(lambda: self._send(store), _PATIENCE, mend=False)
+                store.locked(lambda: self._send(store), _PATIENCE, recover=False)
 
     def _cut(self, store: Store) -> tuple[Batch, int] | None:
         """The changes so far, and a journal position with just the same commits before it."""

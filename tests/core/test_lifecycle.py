@@ -10,8 +10,8 @@ import time
 import pytest
 
 from shadowfs import ShadowError, TransactionClosed, Workspace
-from shadowfs.core import clock
-from shadowfs.core.layout import Layout
+from shadowfs.core.store import clock
+from shadowfs.core.store.layout import Layout
 from tests.support import contents, in_child, until
 
 HOLDER = """

@@ -5,7 +5,8 @@ import re
 import pytest
 
 import shadowfs
-from shadowfs.core import checkpoint, journal, retention
+from shadowfs.core.store import journal
+from shadowfs.core.upkeep import overview, retention
 from tests.support import contents
 
 # Each limit, turned down to about five of `churn`'s commits.
@@ -15,7 +16,7 @@ LIMITS = {"MAX_COMMITS": 5, "MAX_BYTES": 5000, "MAX_JOURNAL_BYTES": 5000, "MAX_S
 @pytest.fixture(autouse=True)
 def small_files(monkeypatch):
     monkeypatch.setattr(journal, "SEGMENT_BYTES", 1500)
-    monkeypatch.setattr(checkpoint, "CLOSED", 5)
+    monkeypatch.setattr(overview, "CLOSED", 5)
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import pytest
 
 import shadowfs
 import shadowfs.control.speculation  # Before pyfakefs starts, or a child gives up its rights.
+import shadowfs.effects.call
 import shadowfs.effects.engine
-import shadowfs.effects.savepoints
+import shadowfs.effects.participant
 from tests.effects.world import World
 
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import shadowfs
-from shadowfs.core import osfs
+from shadowfs.fs import osfs
 from tests.effects.world import owed, waiters
 from tests.support import contents
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 import shadowfs
-from shadowfs.core.keeper import Keeper
 from shadowfs.testing import Faults
+from shadowfs.txn.ending import Ending
 from tests.effects.world import World, background, owed
 from tests.support import contents, unprivileged, until
 
@@ -103,7 +103,8 @@ def test_every_rollback_compensates_in_reverse_and_never_reports_a_commit(ws, wo
 def test_a_timeout_compensates_with_nobody_asking(ws, world):
     with pytest.raises(shadowfs.TransactionClosed) as caught, ws.begin() as txn:
         work(txn)
-        txn._session.look(lambda: txn._session.shadow.note(deadline=time.time()))
+        shadow = txn._session.shadow
+        txn._session.run_locked(lambda: shadow.update(shadow.state._replace(deadline=time.time())))
         ws.begin(timeout=0.001)  # It wakes the background thread sooner.
         until(lambda: world.log == UNDONE)
     assert (caught.value.reason, world.log, owed(ws)) == ("timeout", UNDONE, [])
@@ -166,17 +167,17 @@ def test_a_block_that_ends_beside_a_stuck_call_is_rolled_back(ws, world):
 
 
 def test_deliveries_run_in_the_thread_that_commits(ws, world, monkeypatch):
-    threads, engine = [], ws._engine()
+    threads = []
     world.on("before send", lambda: threads.append(threading.current_thread()))
-    after = engine.after
+    finish = Ending.finish
 
-    def late(shadow):
+    def late(ending, receipt=None):
         if threading.current_thread() is threading.main_thread():
-            Keeper._round(ws._keeper, False)
+            ws._engine.background._round(False)
             time.sleep(0.05)
-        return after(shadow)
+        return finish(ending, receipt)
 
-    monkeypatch.setattr(engine, "after", late)
+    monkeypatch.setattr(Ending, "finish", late)
     with ws.begin() as txn:
         txn.call("send", "mail")
     assert threads == [threading.current_thread()]

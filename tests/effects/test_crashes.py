@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 import shadowfs
-from shadowfs.core import osfs
+from shadowfs.fs import osfs
 from shadowfs.testing import Faults
 from tests.effects.world import World, die, killed, owed
 from tests.proof.disk import Disk

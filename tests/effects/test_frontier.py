@@ -9,8 +9,8 @@ from contextlib import ExitStack
 import pytest
 
 import shadowfs
-from shadowfs.core import recovery
-from shadowfs.effects import local
+from shadowfs.core.store import folders
+from shadowfs.effects.frontier import local
 from tests.effects.world import background, die, killed, waiters
 from tests.proof.processes import Child
 from tests.support import cli, contents, until
@@ -142,7 +142,7 @@ def test_threads_and_processes_that_declare_their_scopes_never_conflict(
 
 
 def test_a_commit_that_is_closed_but_still_tidying_is_no_conflict(ws, root, monkeypatch):
-    tidy, tidying = recovery.tidy, threading.Event()
+    tidy, tidying = folders.tidy, threading.Event()
 
     def slowly(*args):
         if not tidying.is_set():
@@ -150,7 +150,7 @@ def test_a_commit_that_is_closed_but_still_tidying_is_no_conflict(ws, root, monk
             time.sleep(0.2)  # Only widens the window: the test passes at any speed.
         tidy(*args)
 
-    monkeypatch.setattr(recovery, "tidy", slowly)
+    monkeypatch.setattr(folders, "tidy", slowly)
     (first := ws.begin(scopes=["fs:a"])).write_text("a", "1")
     committing = background(first.commit)
     assert tidying.wait(20)

@@ -7,7 +7,6 @@ import threading
 import pytest
 
 import shadowfs
-from shadowfs.effects import calling
 from shadowfs.effects.bridge import Bridge
 from tests.effects.world import background, owed
 from tests.support import cli, until
@@ -42,7 +41,7 @@ def test_pauses_double_and_a_read_raises_its_last_error(ws, monkeypatch):
             super().__init__()
             self.cancelled.wait = pauses.append
 
-    monkeypatch.setattr(calling, "Bridge", Recording)
+    monkeypatch.setattr("shadowfs.effects.call.Bridge", Recording)
 
     @ws.tool(effect="read", retries=4, backoff=8)
     def flaky():
@@ -188,7 +187,7 @@ def test_a_receipt_is_not_clean_when_the_ledger_cannot_be_read(ws, monkeypatch):
     def broken(*_, **__):
         raise OSError("too many open files")
 
-    monkeypatch.setattr(ws._engine().settler, "_holding", broken)
+    monkeypatch.setattr(ws._engine.effects().settler, "_holding", broken)
     [effect] = committed(ws, ("send", "a")).effects
     assert (effect.tool, effect.error) == ("send", "too many open files")
 

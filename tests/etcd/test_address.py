@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import shadowfs
-from shadowfs.core.errors import InvalidValue
-from shadowfs.effects.address import parse
+from shadowfs.effects.frontier.address import parse
+from shadowfs.errors import InvalidValue
 from tests.etcd_cluster import address_of, free_ports
 from tests.support import cli, contents
 

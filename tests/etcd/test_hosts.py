@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shadowfs import ConflictError, FrontierTimeout, ShadowError
-from shadowfs.core.errors import LimitError
-from shadowfs.effects.frontier import Unavailable
+from shadowfs.errors import LimitError, Unavailable
 from tests.etcd.network import prefix_of, stored
 from tests.etcd_cluster import address_of, free_ports, require_etcd
 from tests.support import until
 
 try:
-    from shadowfs.effects import etcd
+    from shadowfs.effects.frontier import etcd
 except ShadowError:  # The fixtures skip, or fail, with the reason.
     etcd = None
 

@@ -3,7 +3,8 @@
 import pytest
 
 from shadowfs import CommitError, FrontierTimeout
-from shadowfs.effects.frontier import Unavailable
+from shadowfs.effects.participant import Calls
+from shadowfs.errors import Unavailable
 from tests.etcd.network import end_leases, stored
 from tests.support import contents, until
 
@@ -67,7 +68,7 @@ def test_the_gate_renews_a_lease_that_is_past_its_half(host, etcd_address, relay
     ws = host(relay.instead_of(etcd_address, ttl=600))
     for age, renewals in ((200, 0), (400, 1)):
         with ws.begin(scopes=["crm:a"]):
-            (lease,) = renewed = ws._engine().claims.shared._leases._renewed
+            (lease,) = renewed = ws._engine.effects().claims.shared._leases._renewed
             renewed[lease] -= age  # As after a pause, before the renewing thread has run.
         assert relay.requests.count("lease/keepalive") == renewals
 
@@ -119,14 +120,14 @@ def test_a_host_overtaken_just_after_the_gate_commits_and_sends_nothing(
     host, etcd_cluster, etcd_address, monkeypatch
 ):
     slow, fast = host(etcd_address), host(etcd_address)
-    gate = slow._engine()._pass_gate
+    gate = Calls._pass_gate
 
-    def pass_and_stall(session):
-        gate(session)
+    def pass_and_stall(*arguments):
+        gate(*arguments)
         end_leases(etcd_cluster, etcd_address)
         fast.begin(scopes=["crm:other"]).rollback()  # Its turn counts, and on any of the scopes.
 
-    monkeypatch.setattr(slow._engine(), "_pass_gate", pass_and_stall)
+    monkeypatch.setattr(Calls, "_pass_gate", pass_and_stall)
     with slow.begin(scopes=["crm:other"]) as txn:
         txn.write_text("plan", "mine")
         txn.call("send", "a", "late")

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from shadowfs import FrontierTimeout
-from shadowfs.effects.frontier import Unavailable
+from shadowfs.errors import Unavailable
 from tests.etcd_cluster import EtcdCluster, require_etcd
 from tests.support import snapshot
 
@@ -80,7 +80,7 @@ def test_two_hosts_take_turns_over_tls_and_leave_the_password_nowhere(
     first.commit()
     second.commit()
     assert host.sent == ["first", "second"]
-    seen = [one, one._address, first, one.transactions(), one.events(), caplog.text]
+    seen = [one, one._engine._address, first, one.transactions(), one.events(), caplog.text]
     assert "sesame" not in repr([*seen, snapshot(one.root / ".shadowfs")])
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shadowfs import ConflictError, LimitError, ShadowError, Workspace
-from shadowfs.core.values import MAX_BYTES
+from shadowfs.values import MAX_BYTES
 from tests.support import contents, in_child
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from shadowfs import ConflictError, LimitError, ShadowError, TransactionClosed, Workspace
-from shadowfs.core.values import MAX_BYTES, MAX_DEPTH, MAX_NAME
+from shadowfs.values import MAX_BYTES, MAX_DEPTH, MAX_NAME
 from tests.support import contents, in_child
 
 NAMES = ["", ".", "..", "../../x", "/x", "a/b", "a\0b", "a\nb", "*", "shared", "key", "KEY"]

@@ -3,8 +3,11 @@
 import mmap
 import os
 import signal
+import threading
 import time
 import traceback
+
+from shadowfs.core.store import recovery
 
 PATIENCE = 20
 
@@ -72,3 +75,17 @@ class Child:
             os.close(self._complaints)
             self._complaints = None
         return os.waitstatus_to_exitcode(self._status) == -signal.SIGKILL
+
+
+def without_the_commit_lock(store, work, wait=None, *, recover=True):
+    """Stands in for `Store.locked`. It still recovers, but excludes nobody."""
+    if recover and not getattr(_inside, "held", False) and store.idle_tail() is None:
+        recovery.recover(store.layout, store.journal, store.tree)
+    outer, _inside.held = getattr(_inside, "held", False), True
+    try:
+        return work()
+    finally:
+        _inside.held = outer
+
+
+_inside = threading.local()

@@ -10,9 +10,11 @@ from functools import partial
 import pytest
 
 import shadowfs
-from shadowfs.core import conflicts, lock
+from shadowfs.core.staging import conflicts
+from shadowfs.core.store.store import Store
+from shadowfs.fs import lock
 from shadowfs.testing import Faults
-from tests.proof.processes import Child, shared_numbers
+from tests.proof.processes import Child, shared_numbers, without_the_commit_lock
 from tests.proof.scenarios import MIXED, recovered
 from tests.support import TORTURE, contents
 
@@ -106,18 +108,18 @@ def test_the_total_holds_nobody_starves_and_each_message_is_handled_once(root):
 
 
 def test_the_harness_fails_without_the_conflict_check(root, monkeypatch):
-    monkeypatch.setattr(conflicts.Check, "path", only_look)
+    monkeypatch.setattr(conflicts.ConflictCheck, "path", only_look)
     with pytest.raises(AssertionError, match=r"Error: a reader saw another total|^a lost update"):
         run_bank(root, 3)
 
 
-def only_look(check, path, node, real=conflicts.Check.path):
+def only_look(check, path, node, real=conflicts.ConflictCheck.path):
     real(check, path, node)
     check.found.clear()
 
 
 def test_the_harness_fails_without_the_lock(root, monkeypatch):
-    monkeypatch.setattr(lock.Lock, "run", lambda self, work, wait: work(True))
+    monkeypatch.setattr(Store, "locked", without_the_commit_lock)
     with pytest.raises((AssertionError, shadowfs.RecoveryError)):
         run_bank(root, 3)
 

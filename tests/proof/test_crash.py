@@ -11,7 +11,8 @@ from functools import partial
 import pytest
 
 import shadowfs
-from shadowfs.core import journal, replay
+from shadowfs.core.promotion import replay
+from shadowfs.core.store import journal
 from shadowfs.testing import Faults
 from tests.proof.scenarios import MIXED, SCENARIOS, assert_whole, clone, recovered
 from tests.support import TORTURE, contents, populate

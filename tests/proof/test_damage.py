@@ -8,9 +8,10 @@ import shutil
 import pytest
 
 import shadowfs
-from shadowfs.core import check, records, repair
-from shadowfs.core.layout import Layout
-from shadowfs.core.store import Store
+from shadowfs.core.store import records
+from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.store import Store
+from shadowfs.core.upkeep import fsck, repair
 from shadowfs.testing import Faults
 from tests.proof.scenarios import MIXED, clone, recovered, state
 from tests.support import TORTURE, cli, contents
@@ -34,7 +35,7 @@ def crashed(root, replaces=1):
 
 def survives(root, expected):
     """Damage is found, never gives a wrong result, and can be mended."""
-    assert check.problems(Store(Layout(root))), "check did not find the damage"
+    assert fsck.problems(Store(Layout(root))), "check did not find the damage"
     try:
         with shadowfs.Workspace(root) as ws:
             assert state(ws) == expected, "a silent wrong result"
@@ -127,7 +128,7 @@ def test_messages_keep_their_order_after_bytes_are_lost_from_the_journal(root, l
     journal.write_bytes(data)
     repair.repair(Store(Layout(root)))
     assert send([5]) == [0, 1, 2, 3, 4, 5]
-    assert check.problems(Store(Layout(root))) == []
+    assert fsck.problems(Store(Layout(root))) == []
 
 
 def test_the_harness_fails_without_the_second_copy(root):

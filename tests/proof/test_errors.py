@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import shadowfs
-from shadowfs.core import replay
+from shadowfs.core.promotion import replay
 from shadowfs.testing import Faults
 from tests.proof.scenarios import MIXED, SCENARIOS, clone, recovered, state
 from tests.support import TORTURE, contents, populate

@@ -6,9 +6,10 @@ import time
 import pytest
 
 import shadowfs
-from shadowfs.core import lock, replay
+from shadowfs.core.promotion import replay
+from shadowfs.core.store.store import Store
 from tests.proof import writer
-from tests.proof.processes import Child, shared_numbers
+from tests.proof.processes import Child, shared_numbers, without_the_commit_lock
 from tests.support import TORTURE
 
 AGENTS = ["ant", "bee", "cat"]
@@ -69,6 +70,6 @@ def test_the_harness_fails_without_recovery(root, monkeypatch):
 
 
 def test_the_harness_fails_without_the_lock(root, monkeypatch):
-    monkeypatch.setattr(lock.Lock, "run", lambda self, work, wait: work(True))
+    monkeypatch.setattr(Store, "locked", without_the_commit_lock)
     with pytest.raises((AssertionError, shadowfs.RecoveryError)):
         kill_at_random(root, 100)

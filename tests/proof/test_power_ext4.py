@@ -11,7 +11,8 @@ import time
 import pytest
 
 import shadowfs
-from shadowfs.core import osfs, replay
+from shadowfs.core.promotion import replay
+from shadowfs.fs import osfs
 from tests.proof import writer
 from tests.proof.images import instant, mounted, with_image
 from tests.proof.processes import Child, shared_numbers

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 import shadowfs
-from shadowfs.core import osfs
+from shadowfs.fs import osfs
 from shadowfs.testing import Faults
 from tests.proof.disk import Disk
 from tests.proof.scenarios import MIXED, SCENARIOS, assert_whole, recovered

@@ -16,7 +16,10 @@ from multiprocessing import Pipe
 import pytest
 
 import shadowfs
-from shadowfs.core import commit, conflicts, osfs, promote
+from shadowfs.core.commit import protocol
+from shadowfs.core.promotion import promote
+from shadowfs.core.staging import conflicts
+from shadowfs.fs import osfs
 from shadowfs.testing import Faults
 from tests.proof.processes import PATIENCE, Child
 from tests.support import TORTURE, contents, populate
@@ -181,8 +184,8 @@ def test_the_harness_fails_without_the_last_look(root, monkeypatch):
 
 
 def test_the_harness_fails_without_the_conflict_check(root, monkeypatch):
-    monkeypatch.setattr(conflicts.Check, "_add", lambda *arguments: None)
-    monkeypatch.setattr(commit.Commit, "_verify_before_images", lambda self: None)
+    monkeypatch.setattr(conflicts.ConflictCheck, "_add", lambda *arguments: None)
+    monkeypatch.setattr(protocol.Commit, "_verify_before_images", lambda *arguments: None)
     assert len(losses_at_each_call(root, in_place)) > 1
 
 
@@ -192,7 +195,9 @@ with shadowfs.Workspace(".") as ws, ws.begin() as txn:
     for name in os.listdir("d"):
         txn.write_text(f"d/{name}", "new")
 """
-NO_LOOK = "from shadowfs.core.promote import Promotion; Promotion._last_look = lambda *a: None"
+NO_LOOK = (
+    "from shadowfs.core.promotion.promote import Promotion; Promotion._last_look = lambda *a: None"
+)
 
 
 def replaced_straight_after_a_look(root, size, prelude=""):

@@ -20,6 +20,8 @@ import pytest
 
 import shadowfs
 import shadowfs.cli
+import shadowfs.git
+import shadowfs.interface
 import shadowfs.run
 import shadowfs.watch
 from tests.support import TORTURE, contents, in_child, populate, unprivileged
@@ -50,7 +52,7 @@ ENV = {
 def _import_everything():
     """The interpreter may live where an ordinary user cannot read it."""
     names = ["shlex", f"shadowfs.watch.{'inotify' if sys.platform == 'linux' else 'polling'}"]
-    for package in (shadowfs.cli, shadowfs.run):
+    for package in (shadowfs.cli, shadowfs.git, shadowfs.interface, shadowfs.run):
         names += [m.name for m in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
     for name in [*names, "click._textwrap", "tarfile", "zipfile", "encodings.cp437", "gzip"]:
         importlib.import_module(name)

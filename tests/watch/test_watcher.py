@@ -15,8 +15,8 @@ import pytest
 from pyfakefs.fake_filesystem_unittest import Patcher
 
 import shadowfs
-from shadowfs.core import osfs
-from shadowfs.core.layout import Layout
+from shadowfs.core.store.layout import Layout
+from shadowfs.fs import osfs
 from shadowfs.watch import changes, polling, reports
 from tests.support import cli, in_child, populate, unprivileged, until
 
@@ -67,13 +67,13 @@ def inotify_instances():
     ],
 )
 def test_each_kind_of_outside_change_is_reported(ws, root, script, expected):
-    with ws._store.lookout._publishing:  # One batch, however slow the machine.
+    with ws._store.watcher._publishing:  # One batch, however slow the machine.
         subprocess.run(["sh", "-ec", script], cwd=root, check=True, capture_output=True)
     assert sorted(set(outside(ws)) - {"modified n", "modified p/q/r"}) == expected
 
 
 def test_a_save_by_renaming_is_one_modification(ws, root):
-    with ws._store.lookout._publishing:
+    with ws._store.watcher._publishing:
         (root / "a.tmp").write_text("saved")
         os.replace(root / "a.tmp", root / "a")
     [event] = ws.events()
@@ -81,7 +81,7 @@ def test_a_save_by_renaming_is_one_modification(ws, root):
 
 
 def test_a_save_that_leaves_a_backup_is_a_modification(ws, root):
-    with ws._store.lookout._publishing, ws._store.lookout._source._mutex:
+    with ws._store.watcher._publishing, ws._store.watcher._source._mutex:
         os.rename(root / "a", root / "a~")
         (root / "a").write_text("saved")
     assert "modified a" in outside(ws)
@@ -235,7 +235,7 @@ def test_a_recovery_is_no_outside_change(ws, root, monkeypatch):
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 9
-    ws._store.lookout.publish()
+    ws._store.watcher.publish()
     assert (root / "d/x").read_text() == "x"
     assert outside(ws) == []
     assert (root / "d/x").read_text() == "new"
@@ -271,7 +271,7 @@ def test_an_overflow_warns_loses_no_update_and_watching_goes_on(root, caplog):
     with shadowfs.Workspace(root) as ws:
         txn = ws.begin()
         txn.write_text("d/x", "ours")
-        with ws._store.lookout._source._mutex:
+        with ws._store.watcher._source._mutex:
             for number in range(limit + 1):
                 os.utime(root / "ab"[number % 2])
             populate(root, {"d/x": "theirs", "unseen/f": ""})
@@ -349,7 +349,7 @@ def test_a_removed_state_directory_is_not_brought_back_and_watching_resumes(ws, 
     ws.events()
     shutil.rmtree(root / ".shadowfs")
     os.unlink(root / "b")
-    ws._store.lookout.publish()
+    ws._store.watcher.publish()
     assert not (root / ".shadowfs").exists()
     ws.atomically(lambda txn: txn.write_text("d/x", "second"))
     assert outside(ws) == ["deleted b"]
@@ -420,7 +420,7 @@ def test_a_workspace_that_is_collected_under_pyfakefs_closes_only_its_own_descri
     def run():
         before = set(os.listdir("/proc/self/fd"))
         ws = shadowfs.Workspace(root)
-        thread = ws._store.lookout._thread
+        thread = ws._store.watcher._thread
         with Patcher():
             del ws
             gc.collect()

@@ -5,24 +5,25 @@ from __future__ import annotations
 import dataclasses
 import errno
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from fastapi import HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 
-from shadowfs.core.errors import (
+from shadowfs.errors import (
     ConflictError,
+    Forbidden,
     FrontierTimeout,
     LockTimeout,
     RecoveryError,
     ShadowError,
-    TransactionClosed,
+    Unavailable,
     UnknownTransaction,
+    WayOut,
+    describe,
 )
-from shadowfs.effects.frontier import Unavailable
-from shadowfs.service.access import Forbidden, UnknownAgent
+from shadowfs.service.access import UnknownAgent
 from shadowfs.service.gateway import TooMany
 from shadowfs.service.operations import UnknownKey
 
@@ -35,6 +36,12 @@ _STATUSES: list[tuple[Any, int]] = [
     (TooMany, 429),
     ((LockTimeout, RecoveryError, Unavailable), 503),
 ]
+_WAYS_OUT = {
+    WayOut.REOPEN: "POST /txn/{id}/reopen brings its work back",
+    WayOut.LIST_TRANSACTIONS: "GET /txn lists them",
+    WayOut.LIST_STAGED: "GET /txn/{id}/diff shows what is",
+    WayOut.LIST_COMMITS: "GET /history lists the commits",
+}
 _OUR_TROUBLE = {errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}
 
 
@@ -50,7 +57,7 @@ def answer(data: Any, status: int = 200, headers: Mapping[str, str] | None = Non
     return Response(encode(data), status, headers, "application/json")
 
 
-def describe(error: Exception) -> Any:
+def detail(error: Exception) -> Any:
     if isinstance(error, HTTPException):
         return error.detail
     if isinstance(error, ConflictError):
@@ -58,12 +65,7 @@ def describe(error: Exception) -> Any:
         return {"ok": False, "txn_id": error.txn_id, "conflicts": resources}
     if isinstance(error, RequestValidationError):
         return "; ".join(map(_invalid, error.errors()[:10]))
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    if isinstance(error, (UnknownTransaction, TransactionClosed)):  # The client has no shell here.
-        text = str(error).replace("`shadowfs status`", "GET /txn")
-        return re.sub(r"`shadowfs reopen (\w+)`", r"POST /txn/\1/reopen", text)
-    return str(error)
+    return describe(error, _WAYS_OUT)
 
 
 def _invalid(problem: Mapping[str, Any]) -> str:
@@ -85,7 +87,7 @@ def _status(error: Exception) -> int:
 
 
 def failure(error: Exception) -> Response:
-    return answer({"detail": describe(error)}, _status(error))
+    return answer({"detail": detail(error)}, _status(error))
 
 
 def fault(_: object, error: Exception) -> Response:

@@ -10,11 +10,11 @@ from typing import Annotated
 from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from shadowfs.core.events import Event
+from shadowfs.results import Event
 from shadowfs.service import listening
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.http import door, errors, replies
-from shadowfs.service.http.routing import Call, Limit, Routes
+from shadowfs.service.http.routing import AgentRequest, Limit, Routes
 
 route = Routes("events")
 After = Annotated[int | None, Query(ge=-1, description="Start after the event with this id.")]
@@ -39,7 +39,7 @@ def _chosen(events: Iterable[Event], types: str) -> list[Reply]:
 
 
 @route("GET /history", replies.History)
-def history(call: Call, path: str | None = None, limit: Limit = 100) -> Reply:
+def history(call: AgentRequest, path: str | None = None, limit: Limit = 100) -> Reply:
     """The commits, newest first: all, or those at or below a path."""
     shown = ("message", "committed_at", "ops_count", "changes", "warnings")
     return {
@@ -52,7 +52,7 @@ def history(call: Call, path: str | None = None, limit: Limit = 100) -> Reply:
 
 @route("GET /events/history", replies.Events)
 def event_history(
-    call: Call,
+    call: AgentRequest,
     since: Annotated[float | None, Query(allow_inf_nan=False, description="A Unix time.")] = None,
     event_types: Types = "",
     limit: Limit = 1000,
@@ -67,7 +67,7 @@ def event_history(
 
 @route("GET /events/stream", None)
 async def event_stream(
-    call: Call,
+    call: AgentRequest,
     event_types: Types = "",
     after: After = None,
     last_event_id: Annotated[int | None, Header(ge=-1, description="Overrides `after`.")] = None,
@@ -82,7 +82,7 @@ async def event_stream(
     return StreamingResponse(_stream(call, start, event_types), 200, headers, "text/event-stream")
 
 
-async def _stream(call: Call, place: int, types: str) -> AsyncIterator[str]:
+async def _stream(call: AgentRequest, place: int, types: str) -> AsyncIterator[str]:
     """It reads from the journal, so a slow client loses nothing and costs no memory."""
     loop, news = asyncio.get_running_loop(), asyncio.Event()
     gateway, token = call.caller.gateway, door.token_of(call.scope)

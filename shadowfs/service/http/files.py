@@ -8,26 +8,29 @@ from fastapi import HTTPException
 from shadowfs.service import operations
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.http import replies, requests
-from shadowfs.service.http.routing import Call, Routes, Within
+from shadowfs.service.http.routing import AgentRequest, Routes, Within
 from shadowfs.service.http.transactions import perform
 
 route = Routes("files")
 
 
-def _change(call: Call, op_type: str, body: requests.Operation) -> Reply:
+def _change(call: AgentRequest, op_type: str, body: requests.Operation) -> Reply:
     params = vars(body)
     return {**perform(call, op_type, params, body.txn_id), "path": params["path"]}
 
 
 @route("POST /fs/write", replies.Written, stages="fs_write", commits=True)
-def write(call: Call, body: requests.Write) -> Reply:
+def write(call: AgentRequest, body: requests.Write) -> Reply:
     """Create or replace a file, and make its parents."""
     return {**_change(call, "fs_write", body), "size_bytes": len(operations.content_of(vars(body)))}
 
 
 @route("GET /fs/read", replies.File)
 def read(
-    call: Call, path: str, txn_id: Within = None, encoding: Literal["utf-8", "base64"] = "utf-8"
+    call: AgentRequest,
+    path: str,
+    txn_id: Within = None,
+    encoding: Literal["utf-8", "base64"] = "utf-8",
 ) -> Reply:
     """A file, and the version to give as `if_match`."""
     file = call.viewer.read(path, txn_id)
@@ -41,30 +44,30 @@ def read(
 
 
 @route("POST /fs/edit", replies.Changed, stages="fs_edit", commits=True)
-def edit(call: Call, body: requests.Edit) -> Reply:
+def edit(call: AgentRequest, body: requests.Edit) -> Reply:
     """Replace text that occurs exactly once."""
     return _change(call, "fs_edit", body)
 
 
 @route("POST /fs/delete", replies.Changed, stages="fs_delete", commits=True)
-def delete(call: Call, body: requests.Delete) -> Reply:
+def delete(call: AgentRequest, body: requests.Delete) -> Reply:
     """Delete a file, a symlink or a directory."""
     return _change(call, "fs_delete", body)
 
 
 @route("POST /fs/rename", replies.Changed, stages="fs_rename", commits=True)
-def rename(call: Call, body: requests.Rename) -> Reply:
+def rename(call: AgentRequest, body: requests.Rename) -> Reply:
     """Move a file or a directory."""
     return _change(call, "fs_rename", body)
 
 
 @route("GET /fs/list", replies.Listing)
-def list_directory(call: Call, path: str = ".", txn_id: Within = None) -> Reply:
+def list_directory(call: AgentRequest, path: str = ".", txn_id: Within = None) -> Reply:
     """What is in a directory, sorted by name."""
     return {"path": path, "entries": call.viewer.entries(path, txn_id)}
 
 
 @route("GET /fs/version", replies.Version)
-def version(call: Call, path: str) -> Reply:
+def version(call: AgentRequest, path: str) -> Reply:
     """The committed version of a file, or of its absence."""
     return {"path": path, "version": call.viewer.version(path)[1]}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial, wraps
 from typing import Annotated, Any, TypeVar
@@ -13,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers, QueryParams
 
+from shadowfs import values
 from shadowfs.service.caller import Caller
 from shadowfs.service.http import door, errors, replies
 from shadowfs.service.http.body import Body
@@ -37,7 +37,7 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
 }
 
 
-class Call(Request):
+class AgentRequest(Request):
     """A request from a known agent, whose body has been parsed."""
 
     value: Any = None
@@ -96,7 +96,7 @@ class _Route(APIRoute):
         takes_body = self.body_field is not None
 
         async def guarded(request: Request) -> Response:
-            call = Call(request.scope, request.receive)
+            call = AgentRequest(request.scope, request.receive)
             body = Body(call)
             try:
                 if call.scope.get("crowded"):
@@ -108,7 +108,7 @@ class _Route(APIRoute):
                 return await handle(call)
             except (HTTPException, RequestValidationError) as error:
                 if stages is not None:
-                    await _refuse(call, body, stages, str(errors.describe(error)))
+                    await _refuse(call, body, stages, str(errors.detail(error)))
                 return errors.failure(error)
             except asyncio.CancelledError:
                 if not stopping.is_set():
@@ -119,7 +119,7 @@ class _Route(APIRoute):
         return guarded
 
 
-async def _refuse(call: Call, body: Body, op_type: str, why: str) -> None:
+async def _refuse(call: AgentRequest, body: Body, op_type: str, why: str) -> None:
     """An operation that never reached its route must stop the commit like any other."""
     in_url = {
         n: v for n, v in call.query_params.items() if call.method == "DELETE" or n == "txn_id"
@@ -143,7 +143,7 @@ def _threaded(function: Endpoint) -> Endpoint:
 
     @wraps(function)
     async def endpoint(**arguments: Any) -> Response:
-        call: Call = arguments["call"]
+        call: AgentRequest = arguments["call"]
         return await call.in_thread(partial(run, arguments))
 
     return endpoint
@@ -170,9 +170,7 @@ class Routes:
             responses[200] = {"content": {"text/event-stream": {}}}
 
         def add(function: Endpoint) -> Endpoint:
-            endpoint: Any = (
-                function if inspect.iscoroutinefunction(function) else _threaded(function)
-            )
+            endpoint: Any = function if values.is_async(function) else _threaded(function)
             endpoint.stages = stages
             self._routes.append((path, endpoint, settings | {"operation_id": function.__name__}))
             return function

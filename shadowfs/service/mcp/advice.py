@@ -8,22 +8,34 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from shadowfs.core.errors import (
+from shadowfs import resources
+from shadowfs.errors import (
     CommitError,
     Conflict,
     ConflictError,
     FrontierTimeout,
     ShadowError,
     TransactionClosed,
-    UnknownTransaction,
+    WayOut,
+    describe,
 )
-from shadowfs.service.caller import Caller, Refused
+from shadowfs.service.caller import Caller
 from shadowfs.service.mcp.client import Outdated
+from shadowfs.service.refusals import Refused
 from shadowfs.text import patch
-from shadowfs.text.diff import is_binary
+from shadowfs.text.encoding import is_text
 
 _DIFF_LINES, _DIFF_WIDTH, _DIFF_BYTES = 40, 200, 1 << 20
 _WITH_DIFFS, _LISTED = 5, 50
+_WAYS_OUT = {
+    WayOut.REOPEN: 'txn_reopen(txn_id="{id}") brings its work back',
+    WayOut.BEGIN: "txn_begin starts another",
+    WayOut.LIST_TRANSACTIONS: "txn_status() lists yours; txn_begin starts one.",
+}
+_HINTS: dict[type, str] = {
+    FileNotFoundError: ". fs_list shows what is there.",
+    IsADirectoryError: ". fs_list shows what it holds.",
+}
 _ENDINGS = {
     "timeout": "timed out",
     "conflict": "ended in a conflict",
@@ -40,7 +52,7 @@ def call(tool: str, **arguments: object) -> str:
 def short_diff(old: bytes | None, new: bytes | None) -> list[str]:
     if old is None or new is None or max(len(old), len(new)) > _DIFF_BYTES:
         return []
-    if is_binary(old) or is_binary(new):
+    if not is_text(old) or not is_text(new):
         return ["(binary content)"]
     change = patch.FileChange(patch.Side("f", 0o100644, old), patch.Side("f", 0o100644, new))
     _, marker, hunks = patch.render([change]).partition("\n@@")
@@ -56,7 +68,7 @@ def listed(conflicts: Sequence[Conflict]) -> list[str]:
     """Each conflict, the first few with what the other side changed."""
     lines = []
     for number, conflict in enumerate(conflicts[:_LISTED]):
-        lines.append(f"* {str(conflict).removeprefix('fs:')}")
+        lines.append(f"* {resources.without_file_prefix(str(conflict))}")
         if number < _WITH_DIFFS:
             if diff := short_diff(conflict.base, conflict.theirs):
                 lines += ["Their change:", *diff]
@@ -65,19 +77,19 @@ def listed(conflicts: Sequence[Conflict]) -> list[str]:
     return lines + [f"and {len(conflicts) - _LISTED} more"] * (len(conflicts) > _LISTED)
 
 
-def commit_conflict(caller: Caller, txn_id: str, resources: Sequence[str]) -> str:
+def commit_conflict(caller: Caller, txn_id: str, named: Sequence[str]) -> str:
     head = "Conflict: nothing was applied, because these changed after the transaction began:"
     found, kept = [], caller.owned(txn_id).kept
     with suppress(ShadowError, OSError):  # The names matter more than the details.
-        found = [each for each in caller.conflicts(txn_id) if each.resource in resources]
-    rest = sorted(set(resources) - {each.resource for each in found})[:_LISTED]
+        found = [each for each in caller.conflicts(txn_id) if each.resource in named]
+    rest = sorted(set(named) - {each.resource for each in found})[:_LISTED]
     way_out = (
         f"Your work is kept. Next call {call('txn_reopen', txn_id=txn_id)}, then txn_rebase with "
         "the new id to merge their changes in, then txn_commit."
         if kept
         else "This id holds no work now. Go on with the reopened one, or call txn_begin."
     )
-    names = [f"* {each.removeprefix('fs:')}" for each in rest]
+    names = [f"* {resources.without_file_prefix(each)}" for each in rest]
     return "\n".join([head, *listed(found), *names, way_out])
 
 
@@ -117,17 +129,9 @@ def explain(caller: Caller, error: Exception, txn_id: str | None) -> str:
         )
     if isinstance(error, Refused):
         return f"{error} The transaction is still open."
-    if isinstance(error, UnknownTransaction):
-        return f"{str(error).partition(';')[0]}. txn_status() lists yours; txn_begin starts one."
-    if isinstance(error, OSError) and error.strerror and error.filename is not None:
-        hint = {
-            FileNotFoundError: " fs_list shows what is there.",
-            IsADirectoryError: " fs_list shows what it holds.",
-        }.get(type(error), "")
-        return f"{error.filename or '.'}: {error.strerror}.{hint}"
     if isinstance(error, KeyError):
         return f"There is no memory key {error}. memory_get without a key lists them."
-    return str(error)
+    return describe(error, _WAYS_OUT) + _HINTS.get(type(error), "")
 
 
 def _closed(caller: Caller, txn_id: str) -> str:

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from shadowfs.core import fingerprint, paths
-from shadowfs.core.errors import ShadowError
-from shadowfs.core.fingerprint import FILE, UNREADABLE, State
-from shadowfs.core.status import find_ending
-from shadowfs.core.view import View
+from shadowfs import resources
+from shadowfs.errors import ShadowError
+from shadowfs.fs import fingerprint
+from shadowfs.interface.files import ABSENT, Files
+from shadowfs.interface.transactions import TransactionControl
 from shadowfs.service.access import Principal
 from shadowfs.service.caller import Caller
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.gateway import Gateway
-from shadowfs.service.mcp.seen import ABSENT, MAX_TEXT, Seen
+from shadowfs.service.mcp.seen import MAX_TEXT, Seen
 from shadowfs.service.viewer import MAX_READ_BYTES, File, Viewer
 from shadowfs.transaction import Transaction
 
@@ -31,7 +31,7 @@ class Outdated(ShadowError):
     ) -> None:
         super().__init__(f"{path} was {how} since you last saw it")
         self.path, self.old, self.new = path, old, new
-        self.txn_id = txn_id  # Where to read it again.
+        self.txn_id = txn_id or ""  # Where to read it again.
 
 
 class Client(Caller):
@@ -65,27 +65,27 @@ class Client(Caller):
         return True
 
     def _holder(self, path: str, txn_id: str | None) -> str | None:
-        return None if txn_id is None else _holder(self.transaction(txn_id)._session.view, path)
+        return None if txn_id is None else _holder(self.transaction(txn_id), path)
 
     # Staging
 
     def _stage(self, txn: Transaction, op_type: Any, params: Any) -> Reply:
-        stage, view = super()._stage, txn._session.view
+        stage, files = super()._stage, Files(txn)
         if op_type not in (*_WRITES, *_REMOVES) or self.principal.read_only:
             return stage(txn, op_type, params)
 
         # The transaction has begun, so a change after this check is a conflict at its commit.
         def checked() -> Reply:
-            path = view.resolve(params["path"], follow=op_type in _WRITES)
-            to = view.resolve(params["to"], follow=False) if op_type == "fs_rename" else None
-            going = [path, *self._known_below(view, path)] if op_type in _REMOVES else []
+            path = files.resolve(params["path"], follow=op_type in _WRITES)
+            to = files.resolve(params["to"], follow=False) if op_type == "fs_rename" else None
+            going = [path, *self._known_below(txn, path)] if op_type in _REMOVES else []
             for each in [*(going or [path]), *([] if to is None else [to])]:
-                self._require_current(view, each)
-            known = {each: self._seen.version(each, _holder(view, each)) for each in going}
+                self._require_current(txn, each)
+            known = {each: self._seen.version(each, _holder(txn, each)) for each in going}
             reply = stage(txn, op_type, params)
             self._attempts.append(txn.id)
             if op_type in _WRITES:
-                self._learn_staged(view, path)
+                self._learn_staged(txn, path)
             for each in known:
                 self._seen.learn(each, ABSENT, txn.id)
             if to is not None:
@@ -95,48 +95,47 @@ class Client(Caller):
                     self._seen.learn(to + each[len(path) :], version, txn.id)
             return reply
 
-        return txn._session.look(checked)
+        return TransactionControl(txn).locked(checked)
 
-    def _known_below(self, view: View, directory: str) -> Iterator[str]:
-        return (path for path in self._seen.below(directory, view.shadow.id) if view.get(path))
+    def _known_below(self, txn: Transaction, directory: str) -> Iterator[str]:
+        return (path for path in self._seen.below(directory, txn.id) if Files(txn).has(path))
 
-    def _require_current(self, view: View, path: str) -> None:
-        seen, holder, warning = self._seen, _holder(view, path), (view.shadow.id, path)
+    def _require_current(self, txn: Transaction, path: str) -> None:
+        seen, holder, warning = self._seen, _holder(txn, path), (txn.id, path)
         if (known := seen.version(path, holder)) is None:
             return
-        if warning in seen.warned and holder is None and not view.shadow.options.serializable:
+        control = TransactionControl(txn)
+        if warning in seen.warned and holder is None and not control.options.serializable:
             # It was told of this change. If it has read it too, its commit need not fail over it.
             with suppress(Outdated):
-                self._compare(view, path, known)
-                view.take_again(path)
+                self._compare(txn, path, known)
+                control.accept_current_version(path)
                 seen.warned.discard(warning)
         try:
-            self._compare(view, path, known)
+            self._compare(txn, path, known)
         except Outdated:
             if not self._is_alone:
                 seen.warned.add(warning)
             raise
 
-    def _compare(self, view: View, path: str, known: str) -> str:
+    def _compare(self, txn: Transaction | None, path: str, known: str) -> str:
         """The version that is there now, which the client must know."""
-        state, data = _look(view, path)
-        now, holder = fingerprint.version(state), _holder(view, path)
-        if now == known or (holder is None and self._wrote(view, path, now)):
-            return now
-        if not _readable(state):  # No read could ever end the refusals.
-            self._seen.learn(path, None, holder)
-        how = "deleted" if state is None else "created" if known == ABSENT else "changed"
-        texts = self._seen.text(known), b"" if state is None else data
-        raise Outdated(path, how, None if self._is_alone else view.shadow.id, *texts)
+        now = Files(txn or self.workspace).content(path, MAX_TEXT)
+        holder = None if txn is None else _holder(txn, path)
+        # Its own work may have been committed by somebody else, as a proposal is.
+        own = self._seen.staged_in(path, now.version) if holder is None else []
+        if now.version == known or any(map(self.gateway.control.has_committed, own)):
+            return now.version
+        gone = now.version == ABSENT
+        if not gone and (now.size is None or now.size > MAX_READ_BYTES):
+            self._seen.learn(path, None, holder)  # No read could ever end the refusals.
+        how = "deleted" if gone else "created" if known == ABSENT else "changed"
+        texts = self._seen.text(known), b"" if gone else now.data
+        raise Outdated(path, how, None if self._is_alone or txn is None else txn.id, *texts)
 
-    def _wrote(self, view: View, path: str, version: str) -> bool:
-        """Whether this is its own work, committed by somebody else, as a proposal is."""
-        endings = (find_ending(view.store, each) for each in self._seen.staged_in(path, version))
-        return any(ending and ending["t"] == "commit" for ending in endings)
-
-    def _learn_staged(self, view: View, path: str) -> None:
-        state, data = _look(view, path)
-        self._seen.learn(path, version := fingerprint.version(state), view.shadow.id)
+    def _learn_staged(self, txn: Transaction, path: str) -> None:
+        version, _, data = Files(txn).content(path, MAX_TEXT)
+        self._seen.learn(path, version, txn.id)
         self._seen.keep_text(version, data)
 
     def alone(self, op_type: Any, params: Any) -> Reply:
@@ -171,62 +170,40 @@ class Client(Caller):
         old_id = self.owned(txn_id).id
         reply = super().reopen(old_id, timeout)
         self._seen.reopened(old_id, reply["txn_id"])
-        session = self.transaction(reply["txn_id"])._session
+        control = TransactionControl(txn := self.transaction(reply["txn_id"]))
 
         def adopt() -> None:
             """After a restart, the kept work is all there is to tell what the client wrote."""
-            known = set(self._seen.staged_paths(session.shadow.id))
-            for path, node in list(session.shadow.nodes.items()):
-                if node.blob and path not in known and not paths.is_internal(path):
-                    self._learn_staged(session.view, path)
+            known = set(self._seen.staged_paths(txn.id))
+            for each in control.staged_paths():
+                if each.has_content and each.path not in known:
+                    self._learn_staged(txn, each.path)
 
-        session.look(adopt)
+        control.locked(adopt)
         return reply
 
     def resolve(self, txn_id: str, path: str, side: str) -> None:
         self._require_writer()
-        session = self.transaction(txn_id)._session
-        shadow, name, known = session.shadow, "", None
+        control = TransactionControl(txn := self.transaction(txn_id))
+        resolve, name, known = super().resolve, "", None
         if side == "ours":  # That is a write over the real file.
             with suppress(ShadowError, OSError):  # It may name a memory key.
-                name = session.look(lambda: session.view.resolve(path.removeprefix("fs:")))
+                name = Files(txn).resolve(resources.without_file_prefix(path))
                 known = self._seen.version(name)
-        resolve = super().resolve
 
-        def settle() -> None:
-            session.require_unfrozen()
+        def checked() -> None:
+            control.require_unfrozen()
             if known is not None:
-                try:
-                    now = self._compare(self.workspace._reader().view, name, known)
-                except Outdated as error:
-                    error.txn_id = None
-                    raise
                 # Having read their version is as good as a rebase. A later one is still refused.
-                shadow.note(met={**shadow.info.get("met", {}), name: now})
+                control.note_version_shown(name, self._compare(None, name, known))
             resolve(txn_id, path, side)
 
-        session.look(settle)
-        for each in self._seen.staged_paths(shadow.id):
-            if each not in shadow.nodes:
-                self._seen.drop(shadow.id, each)
+        control.locked(checked)
+        for each in self._seen.staged_paths(txn.id):
+            if _holder(txn, each) is None:
+                self._seen.drop(txn.id, each)
 
 
-def _holder(view: View, path: str) -> str | None:
-    """The transaction, if what it sees at this path is its own staged copy."""
-    return view.shadow.id if path in view.shadow.nodes else None
-
-
-def _look(view: View, path: str) -> tuple[State | None, bytes | None]:
-    if (node := view.get(path)) is None:
-        return None, None
-    if node.kind != FILE:
-        return State(node.kind, node.mode, 0, ""), None
-    full = view.content(node)
-    found, data = fingerprint.take(full, fingerprint.lstat(full), MAX_TEXT)
-    return found.state, data
-
-
-def _readable(state: State | None) -> bool:
-    return state is None or (
-        state.kind == FILE and state.size <= MAX_READ_BYTES and state.digest != UNREADABLE
-    )
+def _holder(txn: Transaction, path: str) -> str | None:
+    """The transaction's id, if what it sees at this path is its own staged copy."""
+    return txn.id if Files(txn).is_staged(path) else None

@@ -8,13 +8,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shadowfs.core.errors import InvalidValue
+from shadowfs.errors import InvalidValue
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.mcp import paging
 from shadowfs.service.mcp.client import Client
 from shadowfs.service.mcp.tool import Answer, Limit, Offset, Operation, Paged, Tool, Within
 from shadowfs.service.viewer import File
-from shadowfs.text.diff import is_binary
+from shadowfs.text.encoding import is_text
 
 Path = Annotated[str, Field(description="Relative to the workspace's root, or absolute inside it.")]
 Encoding = Annotated[Literal["utf-8", "base64"], Field(description="base64 is for binary files.")]
@@ -45,7 +45,7 @@ class Read(Paged):
         if self.encoding == "base64":
             return base64.encodebytes(file.data).decode()
         with suppress(UnicodeDecodeError):
-            if not is_binary(file.data):
+            if is_text(file.data):
                 return file.data.decode()
         raise InvalidValue(
             f'{file.path} ({len(file.data)} bytes) is not UTF-8 text. Pass encoding="base64".'

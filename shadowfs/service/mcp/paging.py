@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shadowfs.core.errors import InvalidValue
+from shadowfs.errors import InvalidValue
 
 PAGE_CHARACTERS = 30_000
 

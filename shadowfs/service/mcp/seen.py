@@ -5,9 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 
-from shadowfs.core import fingerprint
+from shadowfs.interface.files import ABSENT
 
-ABSENT = fingerprint.version(None)
 MAX_TEXT = 256 << 10
 _ALL_TEXTS = 4 << 20
 _TRANSACTIONS = 1024

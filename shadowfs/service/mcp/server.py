@@ -23,7 +23,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from shadowfs.core.errors import ShadowError
+from shadowfs.errors import ShadowError
 from shadowfs.service.access import Principal
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.gateway import Gateway

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shadowfs.core.errors import Conflict, ShadowError
-from shadowfs.core.status import Status
+from shadowfs.errors import Conflict, ShadowError
+from shadowfs.results import Status
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.mcp import advice, paging
 from shadowfs.service.mcp.client import Client

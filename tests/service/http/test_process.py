@@ -20,7 +20,7 @@ from tests.support import cli, contents, populate, until
 # The process dies once `a` is in place, and before `b` is. The disk has no room for `full`.
 DYING = """
 import os
-from shadowfs.core import osfs
+from shadowfs.fs import osfs
 def replace(source, target, *more, real=osfs.replace):
     if os.path.basename(target) == "b":
         os.kill(os.getpid(), 9)

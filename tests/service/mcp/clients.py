@@ -60,7 +60,7 @@ def over_stdio(root, name, *options, pid_file="/dev/null"):
 
 def register(root, name, **rights):
     with shadowfs.Workspace(root, watch=False) as workspace:
-        principal, token = Registry(workspace._store).register(name, **rights)
+        principal, token = Registry(workspace).register(name, **rights)
     return principal.agent_id, token
 
 

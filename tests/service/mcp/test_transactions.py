@@ -10,7 +10,8 @@ def time_out(served, txn):
     """Move the deadline into the past, rather than wait for it."""
     with shadowfs.Workspace(served, watch=False) as workspace:
         session = workspace.transaction(txn)._session
-        session.look(lambda: session.shadow.note(deadline=1.0))
+        shadow = session.shadow
+        session.run_locked(lambda: shadow.update(shadow.state._replace(deadline=1.0)))
 
 
 def test_files_memory_and_a_message_are_invisible_and_then_commit_together(agent, server, here, at):
@@ -219,6 +220,6 @@ def test_calls_that_wait_hold_up_no_other(agent, served, here, at):
         return waiting
 
     with shadowfs.Workspace(served, watch=False) as workspace:
-        waiting = workspace.transaction(txn)._session.look(while_it_is_locked)
+        waiting = workspace.transaction(txn)._session.run_locked(while_it_is_locked)
     assert {each.result().structured_content["status"] for each in waiting} == {"committed"}
     assert contents(here) == {"a": "a", "b": "b", "c": "a"}

@@ -1,0 +1,70 @@
+"""Starting a program on a staged view, and `--check`, which `run` and `commit` share."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shadowfs.cli import output
+from shadowfs.cli.app import Invocation, control
+from shadowfs.errors import ShadowError
+
+if TYPE_CHECKING:
+    from shadowfs.run.command import CompletedRun
+    from shadowfs.transaction import Transaction
+
+_REBASES = 5
+
+
+def _not_blank(context: click.Context, option: click.Parameter, check: str | None) -> str | None:
+    """An unset shell variable must not let unchecked work through."""
+    if check is not None and not check.strip():
+        raise click.BadParameter("it is empty; give a command, or leave the option out")
+    return check
+
+
+check_option = click.option(
+    "--check",
+    metavar="COMMAND",
+    callback=_not_blank,
+    help="Commit only if this shell command passes on the staged view. Its writes are dropped.",
+)
+
+
+@functools.cache  # Once, although a check or a script without #! makes a second start.
+def _announce(note: str) -> None:
+    output.print_text(f"note: {note}", sys.stderr)
+
+
+def start(
+    call: Invocation,
+    txn: Transaction,
+    argv: Any,
+    backend: str,
+    *,
+    stage: bool = True,
+    **arguments: Any,
+) -> CompletedRun:
+    from shadowfs.cli import foreground
+
+    arguments = {"cwd": call.path("."), **arguments}
+    return control(txn).run(argv, backend, arguments, foreground.launch, _announce, stage)
+
+
+def passes(
+    call: Invocation, txn: Transaction, check: str, merge: bool, backend: str = "auto"
+) -> bool:
+    """When merging, it is the merged view that has to pass."""
+    for _ in range(_REBASES):
+        left = control(txn).rebase_for_commit() if merge else []
+        done = start(call, txn, check, backend, stage=False, shell=True, stdout=sys.stderr)
+        if done.returncode:
+            return False
+        if not merge or left or not txn.conflicts():
+            return True
+    raise ShadowError(
+        f"the files changed again during each of {_REBASES} checks, so nothing was applied"
+    )

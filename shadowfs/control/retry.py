@@ -1,0 +1,91 @@
+"""Starting a transaction again until it commits."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from shadowfs import values
+from shadowfs.core.commit.priority import EVERYTHING, Turn
+from shadowfs.core.lifecycle import rollback
+from shadowfs.core.staging.state import Phase
+from shadowfs.core.store.store import Store
+from shadowfs.effects import callers
+from shadowfs.errors import ConflictError, InvalidValue
+from shadowfs.transaction import Transaction, ending_of
+
+T = TypeVar("T")
+
+
+def atomically(
+    store: Store,
+    begin: Callable[[], Transaction],
+    fn: Callable[[Transaction], T],
+    attempts: int,
+    retry_on: tuple[type[BaseException], ...],
+) -> T:
+    values.require_body(fn)
+    retried: tuple[type[BaseException], ...] = (ConflictError, *retry_on)
+    turn, needed = Turn(store.layout), set[str]()
+    try:
+        while True:
+            attempts -= 1
+            ending = ending_of(txn := begin())
+            ending.has_turn, ending.keep_conflicted = turn.held, attempts == 0
+            try:
+                with txn:
+                    return refuse_coroutine(fn(txn))
+            except retried as error:
+                shadow = ending.shadow
+                if attempts == 0 or shadow.state.phase is Phase.COMMITTED:
+                    raise
+                # A compensation that came later could take back what the next attempt does.
+                if ending.unsettled and ending.finish_after_calls():
+                    raise
+                rollback.drop_kept(store, txn.id)
+                if not isinstance(error, ConflictError):
+                    turn.release()
+                    time.sleep(0.01)
+                elif needed:
+                    # It lost even with priority, so it needs something new each time.
+                    needed.update([EVERYTHING] if turn.held else ())
+                    turn.claim(needed.union(shadow.bases))
+                needed.update(shadow.bases, shadow.expected)
+    finally:
+        turn.release()
+
+
+def refuse_coroutine(result: T) -> T:
+    """Committing beside a coroutine that has not run would commit nothing, and say that it had."""
+    if hasattr(result, "cr_frame") and hasattr(result, "close"):
+        result.close()
+        raise InvalidValue(
+            "the function gave a coroutine; pass the `async def` function itself, "
+            "or a functools.partial of it"
+        )
+    return result
+
+
+async def atomically_async(
+    store: Store,
+    begin: Callable[[], Transaction],
+    fn: Callable[[Transaction], Awaitable[Any]],
+    attempts: int,
+    retry_on: tuple[type[BaseException], ...],
+) -> Any:
+    from shadowfs.effects.bridge import Bridge, in_thread, remember_loop
+
+    runner = Bridge(callers.running_loop())
+
+    async def attempt(txn: Transaction) -> Any:
+        callers.entered[txn.id] = callers.caller()
+        remember_loop(ending_of(txn).shadow)
+        return await fn(txn)
+
+    return await in_thread(
+        lambda: atomically(
+            store, begin, lambda txn: runner.finish(attempt(txn)), attempts, retry_on
+        ),
+        runner.cancel,
+    )

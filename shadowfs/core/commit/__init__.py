@@ -1,0 +1,1 @@
+"""The commit protocol, and how other features take part in it."""

@@ -1,0 +1,179 @@
+"""Turning staged work into a plan whose new versions are ready to promote."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from shadowfs import resources
+from shadowfs.core.promotion import plan
+from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.promotion.plan import Step, Wanted
+from shadowfs.core.promotion.promote import shadow_mode
+from shadowfs.core.staging.entries import GONE, Node
+from shadowfs.core.staging.view import View
+from shadowfs.core.store import pack
+from shadowfs.errors import CommitError
+from shadowfs.fs import fingerprint, metadata, osfs, paths
+from shadowfs.fs.fingerprint import DIR, FILE, LINK, Fingerprint, State
+from shadowfs.results import Change
+from shadowfs.text.encoding import is_text
+
+_PACK_BATCH = 4 << 20
+_DATE_STEP = 100  # Nanoseconds.
+
+
+def preview(view: View) -> list[Step]:
+    """The steps that a commit would list. Nothing is written."""
+    view.shadow.flush_handles()
+    listed = {path: node for path, node in view.staged().items() if not node.incidental}
+    return PreparedPlan(view, listed, write=False).steps
+
+
+class PreparedPlan:
+    """The `steps` for some staged work. With `write`, their new versions are made too."""
+
+    def __init__(self, view: View, staged: Mapping[str, Node], *, write: bool) -> None:
+        self._view = view
+        self._shadow = view.shadow
+        self.staged = staged
+        self._write = write
+        self._heritage: dict[str, metadata.Heritage] = {}
+        self._wanted: dict[str, Wanted] = {}
+        self._texts: dict[str, bytes] = {}
+        self._text_bytes = 0
+        self._copies: dict[str, plan.Span] = {}
+        self.warnings: list[str] = []
+        self._mtimes: dict[str, int] = {}
+        for path in sorted(staged):
+            self._wanted[path] = self._want(path, staged[path])
+        self._pack_texts()
+        bases = self._shadow.bases
+        steps = plan.build(self._wanted, {path: bases[path].state for path in staged})
+        self.steps = [Step(*step[:-1], self._copies.get(step.path)) for step in steps]
+
+    def _want(self, path: str, node: Node) -> Wanted:
+        base = self._shadow.bases[path]
+        if node.kind == GONE:
+            return Wanted(None, label=base.label)
+        if node.kind == DIR:
+            return self._directory(path, node)
+        if node.target is not None:
+            source = Role.ATTEMPT.new_name()
+            if self._write:
+                osfs.symlink(node.target, full := self._shadow.locate(source))
+                if node.origin is not None:
+                    self._carry(path, node.origin, full, os.lstat(full))
+            return Wanted(State(LINK, 0o777, 0, node.target), source, node.origin)
+        if node.blob is None and node.origin is not None:
+            old = self._shadow.bases[node.origin].state
+            left = self.staged.get(node.origin)
+            stays = left is None or (left.blob is None and left.origin == node.origin)
+            if old is not None and old.kind == node.kind and (node.origin == path or not stays):
+                return Wanted(old._replace(mode=node.mode), None, node.origin, node.origin != path)
+        return self._file(path, node)
+
+    def _file(self, path: str, node: Node) -> Wanted:
+        source, content = node.blob, self._view.content(node)
+        if (info := fingerprint.lstat(content)) is None or fingerprint.kind_of(info) != FILE:
+            raise CommitError(f"the staged content of {path} is missing; stage it again")
+        if self._write and (source is None or not Role.STAGED.includes(source)):
+            # A file with other names must not have its mode and mtime set through this one.
+            share = source is not None and info.st_nlink == 1
+            source = Role.ATTEMPT.new_name()
+            (osfs.link_or_copy if share else osfs.duplicate)(content, self._shadow.locate(source))
+            content = self._shadow.locate(source)
+        if self._write and not info.st_mode & 0o400:
+            osfs.chmod(content, 0o600)
+        seen, data = fingerprint.take(content, info, pack.MAX_TEXT if self._write else -1)
+        assert seen.state is not None
+        state = State(FILE, node.mode, *seen.state[2:])
+        label = self._shadow.bases[path].label
+        if self._write:
+            state = self._apply_metadata(
+                path, node, content, state, info, internal=label is not None
+            )
+            self._mtimes[path] = info.st_mtime_ns
+            if data is not None and is_text(data):
+                self._texts[path] = data
+                self._text_bytes += len(data)
+                if self._text_bytes > _PACK_BATCH:
+                    self._pack_texts()
+        return Wanted(state, source or content, node.origin, False, label, node.incidental)
+
+    def _directory(self, path: str, node: Node) -> Wanted:
+        base, state = self._shadow.bases[path], State(DIR, node.mode, 0, "")
+        source = Role.ATTEMPT.new_name()
+        if self._write and (base.state is None or base.state.kind != DIR):
+            osfs.mkdir(full := self._shadow.locate(source))
+            internal = base.label is not None
+            state = self._apply_metadata(path, node, full, state, os.lstat(full), internal=internal)
+            self._heritage[path] = metadata.heritage(full)
+        return Wanted(state, source, label=base.label)
+
+    def _apply_metadata(
+        self, path: str, node: Node, full: str, state: State, info: os.stat_result, internal: bool
+    ) -> State:
+        """Give a new version the owner, attributes and mode that it would have had in place."""
+        if node.origin is not None and not internal:
+            self._carry(path, node.origin, full, info)
+        elif not internal:
+            parent = self._heritage_of(paths.parent(path))
+            mode = metadata.inherit(parent, full, node.mode, directory=node.kind == DIR)
+            state = state._replace(mode=mode) if node.inherits else state
+        if fingerprint.mode_of(os.lstat(full)) != shadow_mode(state):
+            metadata.set_mode(full, shadow_mode(state))
+        return state
+
+    def refresh(self, steps: Sequence[Step], seen: Mapping[str, Fingerprint]) -> None:
+        """Under the commit lock: bring the new versions' dates and metadata up to date.
+
+        They are dated from now, so that `make` sees them as newer than any earlier build, and keep
+        their order. A date from before the transaction, or from the future, was set on purpose.
+        """
+        now, state = time.time_ns(), self._shadow.state
+        stamp = state.dated_from or state.stamp
+        ours = sorted({each for each in self._mtimes.values() if stamp <= each <= now})
+        dates = {each: now - rank * _DATE_STEP for rank, each in enumerate(reversed(ours))}
+        for step in steps:
+            mtime = self._mtimes.get(step.path)
+            if mtime is None or step.source is None or step.new is None or step.label is not None:
+                continue
+            source = self._shadow.locate(step.source)
+            if mtime in dates:
+                osfs.utime(source, dates[mtime])
+            origin = self.staged[step.path].origin
+            if origin and origin in seen and seen[origin] != self._shadow.bases[origin].seen:
+                # Same bytes, but its owner or attributes may have changed since they were copied.
+                self._carry(step.path, origin, source, os.lstat(source))
+                osfs.chmod(source, shadow_mode(step.new))
+                self._view.store.flush(source)
+
+    def _carry(self, path: str, origin: str, full: str, info: os.stat_result) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):  # That will be a conflict.
+            for lost in metadata.carry(self._view.tree.full(origin), full, info):
+                self.warnings.append(f"{path}: this user may not keep its {lost}")
+
+    def _heritage_of(self, directory: str) -> metadata.Heritage:
+        if directory not in self._heritage:
+            try:
+                self._heritage[directory] = metadata.heritage(self._view.tree.full(directory))
+            except (FileNotFoundError, NotADirectoryError):  # That will be a conflict.
+                return metadata.Heritage(None, None)
+        return self._heritage[directory]
+
+    def _pack_texts(self) -> None:
+        """History needs a copy: the file itself goes to the tree, where anyone may write to it."""
+        if self._texts:
+            spans = pack.add(self._shadow.locate(pack.AFTER), *self._texts.values())
+            self._copies.update(zip(self._texts, spans, strict=True))
+            self._texts, self._text_bytes = {}, 0
+
+
+def changes(view: View) -> list[Change]:
+    """What a commit would change."""
+    sent = [Change(post.label, "sent") for post in view.shadow.posts.values()]
+    calls = [Change(resources.CALL + key, "called") for key in view.shadow.calls]
+    return [*plan.describe(preview(view)), *sent, *calls]

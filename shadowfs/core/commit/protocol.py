@@ -1,0 +1,221 @@
+"""The one commit path.
+
+Invariants, which docs/invariants.md explains:
+
+1. Nothing in the tree changes before the journal record is durable.
+2. Every new version is durable before the record is written.
+3. Nothing is replaced or removed unless it has a durable before-image.
+4. The record stays the journal's last until the tree is durably all new, or all old.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from shadowfs.core.commit import priority
+from shadowfs.core.commit.participant import Participant
+from shadowfs.core.commit.prepare import PreparedPlan
+from shadowfs.core.promotion import plan, promote
+from shadowfs.core.promotion.plan import Step
+from shadowfs.core.promotion.promote import Promotion, Raced
+from shadowfs.core.staging import ownership
+from shadowfs.core.staging.conflicts import ConflictCheck, RecentCommits
+from shadowfs.core.staging.state import Phase
+from shadowfs.core.staging.view import View
+from shadowfs.core.store import folders, recovery
+from shadowfs.core.store.records import Record
+from shadowfs.errors import Conflict, ConflictError
+from shadowfs.fs import fingerprint, metadata, osfs, paths
+from shadowfs.fs.fingerprint import DIR, FILE, Fingerprint
+from shadowfs.results import Receipt
+
+Seen = dict[str, Fingerprint]  # What each path of a plan held under the commit lock.
+
+
+def receipt_of(
+    record: Record, steps: list[Step] | None = None, held: Iterable[str] = ()
+) -> Receipt:
+    changes = plan.describe(plan.non_incidental_steps(record, steps))
+    about = record["agent"], record["message"], record["at"], record["ops"]
+    return Receipt(record["id"], changes, [*record["warnings"], *held], *about)
+
+
+class Commit:
+    """The attempts at one commit, made under the transaction's lock.
+
+    If `attempt` raises, the tree is as it was, unless the error is a `RecoveryError` or it is an
+    interrupt that came after the last step.
+    """
+
+    def __init__(self, view: View, joined: Sequence[Participant], message: str | None) -> None:
+        self._view = view
+        self._store = view.store
+        self._shadow = view.shadow
+        self._joined = joined
+        self._message = message
+        self._recent = RecentCommits(view.store)
+        self._linked: Seen = {}  # The files that an attempt took before-images of.
+        self._restored: list[str] = []  # The paths that an attempt changed and put back.
+
+    def attempt(self, *, has_turn: bool) -> Record:
+        """Make every staged change visible and durable, or none. Gives the journal record."""
+        prepared, wait = self._prepare(), self._shadow.options.wait
+        yield_until = time.monotonic() + (0 if has_turn else min(wait, priority.YIELD_SECONDS))
+        apply = partial(self._apply, prepared, yield_until)
+        while (record := self._store.locked(apply, wait)) is None:
+            time.sleep(0.004)
+        return record
+
+    def _prepare(self) -> PreparedPlan:
+        """All the work that needs no commit lock."""
+        shadow, view = self._shadow, self._view
+        shadow.close_handles()
+        view.refresh()
+        staged = view.staged()
+        shadow.save()
+        state = shadow.state
+        shadow.update(state.to(Phase.ACCEPTING if state.is_proposed else Phase.COMMITTING))
+        prepared = PreparedPlan(view, staged, write=True)
+        prepared.warnings += state.warnings
+        prepared.warnings += [
+            f"{path} was replaced whole by a program that never saw it; path() gives it a copy"
+            for path in sorted(view.unseen)
+        ]
+        new = [
+            step.source
+            for step in prepared.steps
+            if step.source and not step.moves and step.new and step.new.kind in (FILE, DIR)
+        ]
+        new += [blob for participant in self._joined for blob in participant.prepare()]
+        if prepared.steps or new:
+            above = shadow.folder, os.path.dirname(shadow.folder)
+            self._flush([*map(shadow.locate, new), *above], started=shadow.started)
+        self._recent.update(state.oldest)
+        return prepared
+
+    def _apply(self, prepared: PreparedPlan, yield_until: float) -> Record | None:
+        """Under the commit lock. None if a transaction that keeps losing must go first."""
+        store, shadow = self._store, self._shadow
+        steps, seen = self._check(prepared)
+        if time.monotonic() < yield_until:
+            if priority.is_wanted(store.layout, (step.path for step in steps)):
+                return None
+        store.make_room()
+        prepared.refresh(steps, seen)
+        for participant in self._joined:
+            for step, now in participant.steps():
+                steps.append(step)
+                seen[step.path] = now
+        directories = self._keep_before_images(steps, seen)
+        record = self._record(prepared, steps, seen)
+        if not steps:
+            store.journal.append(record)
+            with suppress(OSError):
+                folders.discard(shadow.folder)
+            return record
+        # Recovery can link the before-images again, so their flush may follow the journal's. By
+        # then a journalling file system has written them anyway.
+        flush_links = partial(self._flush, [*directories, shadow.folder]) if store.durable else None
+        promotion = Promotion(store.tree, shadow.folder, seen)
+        try:
+            store.journal.append(record, flush_links)  # A crash after this line rolls forward.
+            promotion.run(steps)
+            if store.durable:
+                promote.flush(store.tree, steps, ownership.descriptor(shadow.folder))
+            self._verify_before_images(steps, seen)
+            folders.finish(store.layout, shadow.id, steps)
+        except BaseException as error:
+            self._take_back(steps, promotion.reached, error)
+            raise
+        return record
+
+    def _flush(self, chosen: list[str], *, started: bool = False) -> None:
+        if self._store.durable:
+            osfs.flush(chosen, ownership.descriptor(self._shadow.folder), started=started)
+
+    def _check(self, prepared: PreparedPlan) -> tuple[list[Step], Seen]:
+        if not self._shadow.is_there:
+            raise paths.os_error(errno.ENOENT, self._shadow.folder)
+        check = ConflictCheck(self._view, self._recent).everything(prepared.staged)
+        if check.found:
+            raise ConflictError(list(check.found.values()), self._shadow.id)
+        # What passed the check and is there unexpectedly is a directory that we both made.
+        seen = check.seen
+        return [step for step in prepared.steps if step.old or not seen[step.path].state], seen
+
+    def _keep_before_images(self, steps: list[Step], seen: Seen) -> list[str]:
+        """Gives the directories that it made."""
+        made = []
+        for step in steps:
+            if step.before is None or step.old is None:
+                continue
+            real, before = self._store.tree.full(step.path), self._shadow.locate(step.before)
+            try:
+                if step.old.kind == DIR:
+                    # Made now, so that taking the commit back needs no free space.
+                    osfs.mkdir(before)
+                    metadata.carry(real, before, os.lstat(before))
+                    made.append(before)
+                else:
+                    self._linked[step.path] = seen[step.path]
+                    osfs.link_or_copy(real, before)
+            except (FileNotFoundError, NotADirectoryError):
+                raise self._conflict_at(step) from None
+            except OSError as error:
+                error.filename, error.filename2 = step.path, None
+                raise
+        return made
+
+    def _record(self, prepared: PreparedPlan, steps: list[Step], seen: Seen) -> Record:
+        load = sum(step.old.size for step in steps if step.old and step.before)
+        load += sum(step.copy[1] for step in steps if step.copy)
+        warnings = prepared.warnings + [
+            f"{step.path} had other hard links, and those names keep the old bytes"
+            for step in plan.before_images(steps).values()
+            if seen[step.path].links > 1 and step.replaces and step.label is None
+        ]
+        record = self._shadow.state.ending_record("commit", load=load, message=self._message)
+        record.update(warnings=warnings, steps=steps)
+        if incidental := [path for path, node in prepared.staged.items() if node.incidental]:
+            record["incidental"] = incidental
+        for participant in self._joined:
+            participant.describe(record)
+        return record
+
+    def _verify_before_images(self, steps: list[Step], seen: Seen) -> None:
+        """A save in place that came after the last look went into the before-image."""
+        stamp = self._shadow.state.stamp
+        for name, step in plan.before_images(steps).items():
+            info = os.lstat(before := self._shadow.locate(name))
+            # Our own link and replace moved its ctime, so only its mtime can be compared.
+            now = fingerprint.retake(before, info, seen[step.path], stamp, relinked=True).state
+            if now is None or not now.same_content(step.old):
+                raise Raced(step)
+
+    def _take_back(self, steps: list[Step], reached: set[str], error: BaseException) -> None:
+        store, txn_id = self._store, self._shadow.id
+        if os.path.isdir(store.layout.folder("history", txn_id)):
+            return  # It was interrupted after its last step.
+        self._restored = sorted(reached)
+        try:
+            recovery.take_back(store.layout, store.journal, store.tree, txn_id, steps, reached)
+        except OSError as second:
+            raise recovery.unfinished_error(txn_id, second) from error
+        if isinstance(error, Raced):
+            raise self._conflict_at(error.step) from None
+
+    def _conflict_at(self, step: Step) -> ConflictError:
+        conflict = Conflict(step.resource, "changed during the commit")
+        return ConflictError([conflict], self._shadow.id)
+
+    def traces(self) -> Record:
+        """What failed attempts did to the tree, which others must not take for changes."""
+        found = ((path, seen, self._store.tree.lstat(path)) for path, seen in self._linked.items())
+        moved = [(p, old.ctime, now.st_ctime_ns) for p, old, now in found if now and old.still(now)]
+        traces: Record = {"restored": self._restored, "relinked": moved}
+        return {key: listed for key, listed in traces.items() if listed}

@@ -1,0 +1,1 @@
+"""Beginning a transaction, working in it, and recording that it was rolled back."""

@@ -1,0 +1,138 @@
+"""Recording a rollback. It works on a full disk, and while somebody holds the commit lock."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from shadowfs.core.lifecycle import status
+from shadowfs.core.promotion import plan
+from shadowfs.core.staging.shadow import Gone, Shadow, append_ending, peek
+from shadowfs.core.staging.state import Phase
+from shadowfs.core.store import folders
+from shadowfs.core.store.records import Record
+from shadowfs.core.store.store import Store
+from shadowfs.errors import Conflict, LockTimeout, ShadowError
+from shadowfs.fs import osfs
+
+REASONS = {
+    "explicit": "was rolled back",
+    "conflict": "was rolled back after a conflict",
+    "timeout": "timed out and was rolled back (begin takes a longer timeout, and extend adds time)",
+    "server_restart": "was rolled back because its process died",
+    "error": "was rolled back after an error",
+}
+
+
+def roll_back(
+    store: Store,
+    shadow: Shadow,
+    reason: str,
+    keep: bool,
+    conflicts: Sequence[Conflict] = (),
+    traces: Callable[[], Record] = dict,
+) -> None:
+    """The transaction's lock is held. `traces` tells what a failed commit did to the tree.
+
+    If that commit turns out to have finished, the transaction ends as committed instead.
+    """
+    with suppress(OSError):
+        shadow.close_handles()
+    if keep := keep and shadow.has_work:
+        with suppress(OSError):
+            shadow.spill_bases()
+    layout, state = store.layout, shadow.state
+    listed = [[each.resource, each.reason, each.writer, each.writer_txn] for each in conflicts]
+    record = state.ending_record("rollback", reason=reason, conflicts=listed)
+    optional = {"message": state.message, "warnings": state.closing_warnings}
+    record.update((key, value) for key, value in optional.items() if value)
+    aborting, kept = layout.folder("aborting", shadow.id), layout.folder("kept", shadow.id)
+
+    def close() -> None:
+        if not os.path.isdir(aborting):
+            if not shadow.is_there:
+                raise Gone
+            osfs.replace(shadow.folder, aborting)  # That directory is never full, as `kept` can be.
+        shadow.end(record)
+        with suppress(OSError):
+            if state.is_committing:
+                folders.drop_links(aborting)
+            record.update(traces())
+        with suppress(OSError):
+            append_ending(aborting, record)
+
+    def close_and_record() -> None:
+        if state.is_committing and (committed := finish_if_committed(store, shadow)):
+            shadow.end(committed)
+            return
+        close()
+        move_to_kept(store, aborting, record)
+
+    def flush_or_discard() -> None:
+        with suppress(OSError):
+            if keep and store.durable:
+                folders.flush_all(kept)
+                osfs.flush([os.path.dirname(kept), f"{layout.state}/open"])
+            elif not keep and not folders.held_for(kept):
+                folders.discard(kept)
+
+    def record_later() -> None:
+        with suppress(OSError, ShadowError):  # Then the next process to look records it.
+            store.locked(partial(record_aborted, store))
+            flush_or_discard()
+
+    try:
+        # After an attempt, only the holder of the commit lock can tell whether it has committed.
+        store.locked(close_and_record, None if state.is_committing else min(state.options.wait, 1))
+    except LockTimeout:
+        if state.is_committing:
+            raise
+        close()
+        threading.Thread(target=record_later, name="shadowfs-rollback", daemon=True).start()
+    else:
+        flush_or_discard()
+
+
+def finish_if_committed(store: Store, shadow: Shadow) -> Record | None:
+    """Under the commit lock: the record of an attempt that was cut off after it had committed."""
+    record = status.find_commit(store, shadow.id, shadow.state.since)
+    if record is not None and shadow.is_there:  # A power cut can undo the move to history.
+        folders.finish(store.layout, shadow.id, plan.steps_of(record))
+    return record
+
+
+def end_attempt(shadow: Shadow) -> None:
+    """Go back to the phase before an attempt whose record is not in the journal."""
+    if (state := shadow.state).is_committing:
+        folders.drop_links(shadow.folder)
+        shadow.update(state.to(Phase.PROPOSED if state.is_proposed else Phase.OPEN))
+
+
+def move_to_kept(store: Store, folder: str, record: Record) -> None:
+    """Under the commit lock: put a rollback in the journal, and its directory in `kept`."""
+    with suppress(OSError):
+        store.append(record)
+    with suppress(OSError):  # If it stays in `aborting`, `record_aborted` moves it later.
+        osfs.replace(folder, store.layout.folder("kept", record["id"]))
+
+
+def record_aborted(store: Store) -> None:
+    """Under the commit lock: finish every rollback that got only as far as `aborting`."""
+    for txn_id in store.layout.ids("aborting"):
+        state = peek(folder := store.layout.folder("aborting", txn_id))
+        with suppress(OSError):
+            if state is None or status.find_ending(store, txn_id, state.since):
+                osfs.replace(folder, store.layout.folder("kept", txn_id))
+                continue
+            record = state.ending or state.ending_record("rollback", reason="error")
+            move_to_kept(store, folder, record)
+
+
+def drop_kept(store: Store, txn_id: str) -> None:
+    """Remove the kept work of an attempt that is being redone, unless it holds somebody's save."""
+    kept = store.layout.folder("kept", txn_id)
+    if os.path.isdir(kept) and not folders.held_for(kept):
+        folders.discard(kept)

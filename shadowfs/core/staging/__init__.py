@@ -1,0 +1,1 @@
+"""One transaction's staged work: its log, its view, and reading and writing that view."""

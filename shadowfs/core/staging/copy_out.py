@@ -1,0 +1,111 @@
+"""Copying part of the view out as real files, for `txn.path()`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from shadowfs.core.staging.entries import Node
+from shadowfs.core.staging.read import special
+from shadowfs.core.staging.write import Stager
+from shadowfs.errors import PathError
+from shadowfs.fs import metadata, osfs, paths
+from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL
+
+
+class CopyOut:
+    def __init__(self, stager: Stager) -> None:
+        self._stager = stager
+        self._view = stager.view
+        self._shadow = stager.view.shadow
+        self._real_paths = stager.view.real_paths
+        self._made: list[str] = []
+
+    def expose(self, given: object) -> str:
+        """Give a path, and all below it, real files in the shadow directory."""
+        try:
+            path = self._stager.reader.between_commits(lambda: self._expose(given), self._undo)
+            self._shadow.save()
+        except BaseException:
+            self._undo()
+            raise
+        return self._real_paths.locate(path)
+
+    def _undo(self) -> None:
+        while self._made:
+            osfs.remove_tree(self._made.pop())
+
+    def _expose(self, given: object) -> str:
+        stager = self._stager
+        if (node := self._view.get(path := stager.locate(given))) is None:
+            stager.require_entry(path)
+            stager.make_parents(path)
+        elif node.kind == SPECIAL:
+            raise special(path)
+        self._shadow.flush_handles()
+        links = self._copy_out(path)
+        while links:
+            # What a link leads to is copied too, or a program would find it missing.
+            with suppress(PathError, NotADirectoryError, PermissionError):
+                for target in self._targets(links.pop()):
+                    links += self._copy_out(target)
+        return path
+
+    def _targets(self, link: str) -> list[str]:
+        try:
+            target = self._view.resolve(link)
+        except OSError:
+            return []
+        reachable = self._view.get(paths.parent(target)) is not None
+        return [*self._view.followed, *([target] if reachable else [])]
+
+    def _copy_out(self, top: str) -> list[str]:
+        """Returns the symlinks that it copied."""
+        view, real_paths = self._view, self._real_paths
+        if real_paths.covers(top):
+            self._scaffold(top)  # A rename or a deletion of a directory above it took that away.
+            return []
+        found = [(path, node) for path, node in view.walk(top) if not real_paths.covers(path)]
+        self._take_bases(top, found)
+        self._scaffold(top)
+        for path, node in found:
+            if node.kind != SPECIAL and real_paths.get(path) is None:
+                self._made.append(real_paths.locate(path))
+                opened = node._replace(mode=node.mode | 0o700) if node.kind == DIR else node
+                content = view.content(node) if node.kind == FILE else None
+                live = node.blob is not None and self._shadow.has_writer(node.blob)
+                real_paths.place(path, opened, content, share=live)
+        for path, node in reversed(found):
+            if node.kind == DIR:
+                self._hand_down(path, node)
+                real_paths.place(path, node, None, share=False)
+        self._shadow.set("exposed", top, True)
+        return [path for path, node in found if node.kind == LINK]
+
+    def _scaffold(self, top: str) -> None:
+        for above in reversed(list(paths.ancestors(top))):
+            if not os.path.lexists(scaffold := self._real_paths.locate(above)):
+                self._made.append(scaffold)
+                osfs.mkdir(scaffold, 0o777)
+                self._hand_down(above, self._view.get(above))
+
+    def _take_bases(self, top: str, found: list[tuple[str, Node]]) -> None:
+        view, stager = self._view, self._stager
+        stager.require_our_mount(paths.parent(top))
+        if not found:
+            view.touch_content(top)
+            stager.reader.note(top)
+        for path, node in found:
+            if path not in self._shadow.nodes:
+                view.touch_content(path, latest=True)
+            if node.kind != SPECIAL:
+                self._shadow.set("bases", path, self._shadow.bases[path]._replace(copied_out=True))
+            stager.reader.note(path, listing=node.kind == DIR)
+            if node.kind == DIR:
+                stager.require_our_mount(path)
+                view.pin_listing(path)
+
+    def _hand_down(self, path: str, node: Node | None) -> None:
+        if node is not None and node.origin is not None:
+            with suppress(FileNotFoundError, NotADirectoryError):  # That will be a conflict.
+                metadata.hand_down(self._view.tree.full(node.origin), self._real_paths.locate(path))

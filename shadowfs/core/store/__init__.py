@@ -1,0 +1,1 @@
+"""What `.shadowfs` holds: its layout, the journal, and recovery of the last commit."""

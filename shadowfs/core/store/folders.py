@@ -1,0 +1,75 @@
+"""What is done to a transaction's directory as a whole: flush, hold, finish and discard it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from shadowfs.core.promotion import plan
+from shadowfs.core.promotion.blobs import LOG, Role
+from shadowfs.core.promotion.plan import Step
+from shadowfs.core.store import pack, records
+from shadowfs.core.store.layout import Layout
+from shadowfs.fs import fingerprint, osfs
+from shadowfs.fs.fingerprint import FILE
+
+HELD = "held"  # Says why a directory must stay until it is pruned by hand.
+RESCUED = "rescued"
+
+
+def hold(folder: str, warnings: Sequence[str]) -> None:
+    """Keep a directory out of retention's reach, durably, with the reasons."""
+    if warnings:
+        flush_all(f"{folder}/{RESCUED}")
+        line = records.encode({"t": "held", "warnings": [*held_for(folder), *warnings]})
+        osfs.write_atomically(f"{folder}/{HELD}", line)
+
+
+def held_for(folder: str) -> list[str]:
+    try:
+        record = records.decode(osfs.read(f"{folder}/{HELD}"))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return list(dict.fromkeys(record["warnings"])) if record else ["its note is unreadable"]
+
+
+def flush_all(folder: str, anchor: int | None = None) -> None:
+    found = []
+    for directory, _, names in os.walk(folder):
+        files = (f"{directory}/{name}" for name in names)
+        found += [path for path in files if fingerprint.kind_of(os.lstat(path)) == FILE]
+        found.append(directory)
+    osfs.flush(found, anchor)
+
+
+def finish(layout: Layout, txn_id: str, steps: Sequence[Step]) -> None:
+    """Move a commit to history. If the move is lost, recovery finds nothing left to apply."""
+    history = layout.folder("history", txn_id)
+    osfs.replace(layout.folder("open", txn_id), history)
+    tidy(history, steps)
+
+
+def tidy(folder: str, steps: Sequence[Step]) -> None:
+    """Drop a finished commit's spare links, which would tie the tree's files to history."""
+    keep = {*plan.before_images(steps), pack.AFTER, HELD, RESCUED, LOG}
+    with suppress(OSError):  # While the log is there, the next holder of the lock tries again.
+        for name in os.listdir(folder):
+            if name not in keep:
+                osfs.remove_tree(f"{folder}/{name}")
+        osfs.unlink(f"{folder}/{LOG}")
+
+
+def drop_links(folder: str) -> None:
+    """Remove what a commit attempt added to a shadow directory, leaving the staged work."""
+    for name in os.listdir(folder):
+        if name.startswith((Role.BEFORE, Role.ATTEMPT)) or name == pack.AFTER:
+            osfs.remove_tree(f"{folder}/{name}")
+
+
+def discard(folder: str) -> None:
+    """Remove a closed transaction's directory. It is hidden first, so no half of it is seen."""
+    hidden = f"{os.path.dirname(folder)}/.{os.path.basename(folder)}"
+    with suppress(FileNotFoundError):
+        osfs.replace(folder, hidden)
+    osfs.remove_tree(hidden)

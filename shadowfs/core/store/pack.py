@@ -1,0 +1,44 @@
+"""Many small copies in one append-only file, which costs far less than a file for each."""
+
+from __future__ import annotations
+
+import os
+
+from shadowfs.core.promotion.plan import Span
+from shadowfs.core.store import records
+from shadowfs.fs import fingerprint, osfs
+from shadowfs.fs.fingerprint import State
+
+BASES = "versions.read"
+AFTER = "versions.new"
+# The largest text file that is copied, and so can be merged.
+MAX_TEXT = 32 << 20
+
+
+def add(path: str, *copies: bytes) -> list[Span]:
+    fd = osfs.create(path, 0o600, os.O_WRONLY | os.O_APPEND)
+    try:
+        offset = os.fstat(fd).st_size
+        osfs.write_all(fd, b"".join(copies))
+    finally:
+        os.close(fd)
+    spans = []
+    for data in copies:
+        spans.append((offset, len(data)))
+        offset += len(data)
+    return spans
+
+
+def get(path: str, span: Span | None, state: State | None) -> bytes | None:
+    """A copy, if it is still what `state` says. Packs are not flushed, so it may not be."""
+    if span is None or state is None:
+        return None
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    try:
+        data = records.read_at(fd, *span)
+    finally:
+        os.close(fd)
+    return data if fingerprint.digest_of(data) == state.digest else None

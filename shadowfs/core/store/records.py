@@ -1,0 +1,70 @@
+"""The checksummed line that the journal and the transaction logs are made of."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from shadowfs.fs import osfs
+
+Record = dict[str, Any]
+BODY = 17  # Where the JSON starts: after 16 hex digits and a space.
+
+_dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def encode(record: Record) -> bytes:
+    # ASCII escapes carry file names that are not UTF-8, and keep newlines out of the line.
+    body = _dump(record).encode("ascii")
+    return b"%s %s\n" % (xxh3_64_hexdigest(body).encode(), body)
+
+
+def decode(line: bytes) -> Record | None:
+    """The record in a line, newline included, or None if the line is cut or damaged."""
+    body = line[BODY:-1]
+    if line[-1:] != b"\n" or line[:BODY] != b"%s " % xxh3_64_hexdigest(body).encode():
+        return None
+    try:
+        record = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and isinstance(record.get("t"), str) else None
+
+
+def lines(data: bytes) -> list[bytes]:
+    """Split on LF alone, keeping the ends."""
+    *whole, rest = data.split(b"\n")
+    return [line + b"\n" for line in whole] + ([rest] if rest else [])
+
+
+def flushed_part(data: bytes) -> bytes:
+    """A log without its unfinished end, and without what follows a hole that a power cut left."""
+    return data[: data.partition(b"\0")[0].rfind(b"\n") + 1]
+
+
+def whole(data: bytes) -> list[Record] | None:
+    """Every record of a log, or None if one is damaged."""
+    found = [decode(line) for line in lines(flushed_part(data))]
+    return None if None in found else list(filter(None, found))
+
+
+def read_at(fd: int, offset: int, size: int) -> bytes:
+    os.lseek(fd, offset, os.SEEK_SET)
+    data = os.read(fd, size)
+    while len(data) < size and (more := os.read(fd, size - len(data))):
+        data += more
+    return data
+
+
+def append(fd: int, size: int, line: bytes) -> None:
+    """Add a line to a file of `size` bytes that is open for appending, or leave it as it was."""
+    try:
+        osfs.write_all(fd, line)
+    except BaseException:
+        with suppress(OSError):  # A torn end that stays is cut off by the next writer.
+            osfs.truncate(fd, size)
+        raise

@@ -1,0 +1,198 @@
+"""Making one call inside a transaction."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+from shadowfs import values
+from shadowfs.core.lifecycle import status
+from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.store.records import Record
+from shadowfs.effects import bridge, scopes, waiting
+from shadowfs.effects.bridge import Bridge
+from shadowfs.effects.claims import LOCAL
+from shadowfs.effects.engine import Effects
+from shadowfs.effects.ledger import CALLING, COMPENSATE, DELIVER, DONE, PENDING, Ledger
+from shadowfs.effects.tools import BUFFERED, COMPENSATED, EPOCH, Tool
+from shadowfs.errors import InvalidValue, LimitError
+from shadowfs.fs import lock
+
+
+class ToolCall:
+    """`after` is called when a compensated call returns, which may be after its transaction."""
+
+    def __init__(
+        self,
+        effects: Effects,
+        session: Session,
+        tool: Tool,
+        arguments: Record,
+        after: Callable[[], object],
+    ) -> None:
+        self._after = after
+        self._effects = effects
+        self._session = session
+        self._shadow = session.shadow
+        self._tool = tool
+        self._arguments = arguments
+        self._scopes = tool.scopes_of(arguments)
+        self._key = f"{session.shadow.id}-{os.urandom(6).hex()}"
+
+    def make(self) -> Any:
+        """Gives the result; for an async tool, something to await."""
+        tool = self._tool
+        if not tool.is_async:
+            return self._admit() if tool.effect == BUFFERED else self._blocking(Bridge())
+        bridge.remember_loop(self._shadow)
+        claims = self._effects.claims
+        remote = any(map(claims.is_shared, self._scopes)) or (tool.fenced and claims.spans_hosts)
+        if tool.effect == COMPENSATED or remote or self._session.rest_of_begin is not None:
+            return self._in_thread()
+        self._admit()
+        return self._read_async()
+
+    async def _in_thread(self) -> Any:
+        bridge.remember_loop(self._shadow)
+        runner = bridge.for_owner(self._shadow)
+        return await bridge.in_thread(lambda: self._blocking(runner), runner.cancel)
+
+    async def _read_async(self) -> Any:
+        import asyncio
+
+        if self._tool.effect == BUFFERED:
+            return None
+        for pause in self._tool.pauses():
+            with suppress(Exception):  # The last try's error is the one that is raised.
+                return await self._tool.start(self._key, self._arguments)
+            await asyncio.sleep(pause)
+            self._session.require_open()
+        return await self._tool.start(self._key, self._arguments)
+
+    def _blocking(self, runner: Bridge) -> Any:
+        if self._tool.effect == COMPENSATED:
+            return self._compensated(runner)
+        self._admit()
+        return None if self._tool.effect == BUFFERED else self._with_retries(runner, lambda _: None)
+
+    def _admit(self) -> None:
+        def admit() -> None:
+            self._claim()
+            if self._tool.effect == BUFFERED:
+                self._shadow.set("calls", self._key, self._record(DELIVER, PENDING))
+
+        self._session.run_locked(admit, counts_as_op=self._tool.effect == BUFFERED)
+
+    def _claim(self) -> None:
+        session, claims = self._session, self._effects.claims
+        session.require_unfrozen()
+        if self._scopes:
+            self._scopes = [scopes.spelled(session.view, scope) for scope in self._scopes]
+            claims.claim(self._shadow, self._scopes)
+        if self._tool.fenced and EPOCH not in self._arguments:
+            self._arguments = {**self._arguments, EPOCH: claims.epoch(self._shadow)}
+
+    def _record(self, action: str, state: str) -> Record:
+        shadow = self._shadow
+        shadow.update(shadow.state._replace(gated=True))
+        return {
+            "id": self._key,
+            "tool": self._tool.name,
+            "action": action,
+            "state": state,
+            "arguments": self._arguments,
+            "scopes": self._scopes,
+            "keyed": self._tool.keyed,
+            "txn_id": shadow.id,
+            "agent": shadow.options.agent,
+            "epoch": shadow.state.epoch,
+        }
+
+    def _with_retries(self, runner: Bridge, failed: Callable[[Exception], None]) -> Any:
+        tool, pauses = self._tool, self._tool.pauses()
+        while True:
+            try:
+                return runner.finish(tool.start(self._key, self._arguments))
+            except Exception as error:
+                failed(error)
+                if not tool.may_repeat(error) or (pause := next(pauses, None)) is None:
+                    raise
+                if runner.cancelled.wait(pause):
+                    raise
+            self._session.require_open()
+
+    def _compensated(self, runner: Bridge) -> Any:
+        self._session.finish_begin()
+        try:
+            with ExitStack() as stack:
+                enter = partial(self._enter, stack)
+                ledger_file, call = waiting.until_clear(self._session, enter, time.monotonic())
+                self._make_durable(ledger_file, call)
+                return self._run_recorded(ledger_file, call, runner)
+        finally:
+            self._after()  # Nobody else compensates while a call is running.
+
+    def _enter(self, stack: ExitStack) -> tuple[Ledger, Record]:
+        self._session.view.refresh()
+        self._claim()
+        call = self._record(COMPENSATE, CALLING)
+        with ExitStack() as attempt:
+            ledger_file = attempt.enter_context(
+                self._effects.settler.open(self._shadow.id, create=True)
+            )
+            if not lock.try_lock(ledger_file.fd, shared=True):
+                raise waiting.ledger_busy()
+            self._effects.settler.require_no_twin(ledger_file, call)
+            # Under the transaction's lock, or a rollback could find nothing and free its scopes.
+            ledger_file.write(call, flush=False)
+            stack.push(attempt.pop_all())
+        return ledger_file, call
+
+    def _make_durable(self, ledger_file: Ledger, call: Record) -> None:
+        named = self._effects.named_ledgers
+        try:
+            if self._shadow.state.scopes_on(LOCAL):
+                self._effects.claims.local.flush()
+            ledger_file.flush(name=self._shadow not in named)
+            named.add(self._shadow)
+        except BaseException:
+            with suppress(OSError):
+                ledger_file.write(call, state=DONE, flush=False)  # It never ran.
+            raise
+
+    def _run_recorded(self, ledger_file: Ledger, call: Record, runner: Bridge) -> Any:
+        errors: list[Exception] = []
+        returned = False
+        try:
+            result = self._with_retries(runner, errors.append)
+            call["result"], returned = result, True
+            try:
+                stored = json.loads(values.dump(result))
+            except (InvalidValue, LimitError) as error:
+                raise InvalidValue(
+                    f"{self._tool.name} was compensated, since its result cannot be stored: {error}"
+                ) from None
+            ledger_file.write(call, state=PENDING, result=stored)
+            self._session.stage(lambda: self._shadow.set("calls", self._key, call))
+        except BaseException as error:
+            if returned and status.is_closed(self._session.store.layout, self._shadow.id):
+                if call["state"] == PENDING:
+                    raise  # It is compensated in its turn, with the others.
+            harmless = all(isinstance(each, self._tool.harmless) for each in [*errors, error])
+            # At once, so that it cannot take back a later call that the caller makes in its place.
+            with suppress(OSError):  # It stays recorded, and is compensated at the end.
+                if harmless and not returned:
+                    ledger_file.write(call, state=DONE)
+                else:
+                    self._effects.settler.run(
+                        ledger_file, call, self._tool, bridge.for_owner(self._shadow)
+                    )
+            if call["state"] != DONE:
+                error.add_note(f"Its compensation is unsettled: see ws.effects(), id {self._key}.")
+            raise
+        return result

@@ -1,0 +1,183 @@
+"""Requests to an etcd cluster, through whichever member answers."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+from shadowfs.effects.frontier.address import Address
+from shadowfs.effects.frontier.common import NoLease
+from shadowfs.errors import Unavailable, needs_extra
+
+with needs_extra("etcd"):
+    import requests
+    from etcd3gw.client import Etcd3Client
+    from etcd3gw.exceptions import Etcd3Exception
+    from urllib3.exceptions import HTTPError
+
+Json = dict[str, Any]
+_REQUEST_SECONDS = 1.5
+_PATIENCE = 5.0  # Long enough for an election.
+_NOT_FOUND, _UNAUTHENTICATED = 5, 16  # gRPC's codes.
+_REFUSALS = (3, 7, 8, 9, 11, 12)  # Invalid, denied, full, precondition, out of range, missing.
+_ADVICE = {
+    "user name is empty": "put USER:PASSWORD@ before the hosts",
+    "authentication failed": "check the address's password, or SHADOWFS_ETCD_PASSWORD",
+    "authentication is not enabled": "leave the user out of the address",
+    "permission denied": "the user needs to read and write every key under the prefix",
+    "space exceeded": "compact and defragment it, then disarm its alarm",
+}
+
+
+class _Failed(Exception):
+    """One try at one member."""
+
+
+class LeaseExists(Unavailable):
+    pass
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost error, which says "Connection refused" without three wrappers."""
+    while isinstance(inner := error.__context__, OSError | Etcd3Exception | HTTPError):
+        error = inner
+    return str(getattr(error, "strerror", None) or error)
+
+
+class Cluster:
+    """A request may be sent again after a lost reply, so each must be safe to repeat."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._preferred = 0
+        self._token: str | None = None
+        self._pid = os.getpid()
+        self._clients = [self._client(*endpoint) for endpoint in address.endpoints]
+
+    def _client(self, host: str, port: int) -> Etcd3Client:
+        address = self._address
+        client = Etcd3Client(
+            host,
+            port,
+            "https" if address.tls else "http",
+            address.ca,
+            address.key,
+            address.cert,
+            timeout=min(_REQUEST_SECONDS, address.ttl / 3),
+            api_path="/v3/",
+        )
+        client.session.trust_env = False  # A web proxy has no business between us and a lease.
+        client.session.max_redirects = 0  # A password goes only where the address says.
+        client.session.get_adapter(client.base_url).init_poolmanager(1, 64)  # type: ignore[attr-defined]
+        return client
+
+    def ask(self, path: str, body: Json, *, patient: bool = True) -> Json:
+        """Try each member, and if `patient`, go on trying for as long as an election takes."""
+        if self._pid != os.getpid():  # A forked child must not share its parent's sockets.
+            self._pid = os.getpid()
+            self._clients = [self._client(*endpoint) for endpoint in self._address.endpoints]
+        until = time.monotonic() + (min(_PATIENCE, self._address.ttl) if patient else 0)
+        members, tried, untrusted, leaderless = len(self._clients), 0, 0, False
+        while True:
+            client = self._clients[at := self._preferred]
+            try:
+                return self._post(client, path, body, self._headers(client))
+            except _Failed as failure:
+                why = self._judge(str(failure))
+            self._preferred, tried = (at + 1) % members, tried + 1
+            if (untrusted := untrusted + ("CERTIFICATE_VERIFY_FAILED" in why)) == members:
+                raise Unavailable(
+                    f"the certificate of etcd at {self._address} is not trusted ({why}); give its "
+                    "authority with ?ca=FILE, and use a host name that the certificate has"
+                )
+            leaderless |= "no leader" in why
+            # Twice at least, since the first try may only have found that a token has expired.
+            if time.monotonic() >= until and tried >= max(2, min(members, 3)):
+                if leaderless:
+                    raise Unavailable(
+                        f"etcd at {self._address} has no leader. Most of its members are down, or "
+                        "cut off from those that this host reaches; try again when they are back."
+                    )
+                raise Unavailable(
+                    f"no member of etcd at {self._address} answers ({why[:200].strip()}). Check "
+                    "the address, its TLS settings and the network; work that claims no shared "
+                    "scope needs none of them."
+                )
+            if tried % members == 0:
+                time.sleep(0.1)
+
+    def _post(self, client: Etcd3Client, path: str, body: Json, headers: dict[str, str]) -> Json:
+        try:
+            reply = client.post(client.get_url(path), json=body, headers=headers)
+        except Etcd3Exception as error:
+            # With a reason, it is the member's own answer. Without, nothing came.
+            raise _Failed(error.detail_text if error.args else _cause(error)) from None
+        except requests.JSONDecodeError:
+            reply = None
+        except (OSError, ValueError) as error:
+            raise _Failed(_cause(error)) from None
+        if isinstance(reply, dict):
+            if "error" in reply:  # A stream reports its failure in the body.
+                raise _Failed(json.dumps(reply["error"]))
+            if isinstance(found := reply.get("result", reply), dict) and "header" in found:
+                return found
+        raise _Failed("what answers there is not etcd")
+
+    def _headers(self, client: Etcd3Client) -> dict[str, str]:
+        # Without a leader, a member would otherwise keep a request or a watch waiting.
+        headers = {"Grpc-Metadata-hasleader": "true"}
+        if self._address.user is None:
+            return headers
+        if (token := self._token) is None:
+            body = {"name": self._address.user, "password": self._address.password}
+            token = self._token = self._post(client, "auth/authenticate", body, headers)["token"]
+        return {**headers, "Authorization": token}
+
+    def _judge(self, text: str) -> str:
+        """Raise what another try cannot mend."""
+        try:
+            error = json.loads(text)
+            code, message = error.get("code", error.get("grpc_code")), str(error["message"])
+        except (ValueError, AttributeError, KeyError):
+            return text
+        if code == _UNAUTHENTICATED or "revision of auth store" in message:
+            self._token = None
+        elif code == _NOT_FOUND and "lease" in message:
+            raise NoLease(message) from None
+        elif "lease already exists" in message:
+            raise LeaseExists(message) from None
+        elif code in _REFUSALS:
+            advice = next((f"; {way}" for sign, way in _ADVICE.items() if sign in message), "")
+            raise Unavailable(f"etcd at {self._address} refused: {message}{advice}") from None
+        return message
+
+    def watch(self, key: str, seconds: float) -> None:
+        """Return when a key is gone, or after some seconds, or on any failure."""
+        client = self._clients[self._preferred]
+        until = time.monotonic() + seconds
+        # The client's own watch has no timeout, and would hang in a partition.
+        with (
+            suppress(OSError, ValueError, _Failed),
+            client.session.post(
+                client.get_url("watch"),
+                json={"create_request": {"key": key, "filters": ["NOPUT"]}},
+                headers=self._headers(client),
+                stream=True,
+                timeout=max(seconds, 0.01),
+            ) as stream,
+        ):
+            messages = stream.iter_lines(1 << 16)
+            # Watch from now and then look: etcd serves a watch from the past only every 100 ms.
+            if b'"created"' in next(messages, b"") and (
+                "kvs" not in self.ask("kv/range", {"key": key, "keys_only": True}, patient=False)
+                or b'"events"' in next(messages, b"")
+            ):
+                return
+        time.sleep(max(0.0, min(0.05, until - time.monotonic())))
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.session.close()

@@ -1,0 +1,200 @@
+"""The error tree. The type of an error says whether trying again can help."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+
+class WayOut(Enum):
+    """What the user can do about an error. Each value says it in the command line's words."""
+
+    REOPEN = "`shadowfs reopen {id}` brings its work back"
+    MERGE = (
+        "Nothing was applied, and your changes are kept.\n"
+        "  see them:    shadowfs diff {id}\n"
+        "  merge them:  shadowfs commit --merge $(shadowfs reopen {id})"
+    )
+    BEGIN = "begin another"
+    DECLARE_SCOPE = "Begin again, and declare that scope to wait for it instead."
+    COMMIT_AGAIN = "The transaction is still open, so commit it again."
+    LIST_TRANSACTIONS = "`shadowfs status` lists them"
+    LIST_STAGED = "`shadowfs diff --stat {id}` shows what is"
+    LIST_COMMITS = "`shadowfs log` lists the commits"
+    LIST_CALLS = "`shadowfs effects` lists them"
+    RECOVER = (
+        "Remove the cause and run `shadowfs recover`; if it cannot be removed, "
+        "`shadowfs recover --repair` takes the commit back."
+    )
+    REPAIR = "Run `shadowfs check` to see the damage, and `shadowfs recover --repair` to mend it."
+
+
+class ShadowError(Exception):
+    """The base of every error that shadowfs defines. Its arguments give the cause."""
+
+    def __init__(self, *args: object, way_out: WayOut | None = None, txn_id: str = "") -> None:
+        super().__init__(*args)
+        self.way_out = way_out
+        self.txn_id = txn_id
+
+    def explain(self, words: Mapping[WayOut, str]) -> str:
+        """The cause and the way out. `words` replaces the command line's wording."""
+        cause = super().__str__()
+        if self.way_out is None:
+            return cause
+        advice = words.get(self.way_out, self.way_out.value).format(id=self.txn_id)
+        separator = "\n" if "\n" in cause else " " if cause.endswith(".") else "; "
+        return cause + separator + advice
+
+    def __str__(self) -> str:
+        return self.explain({})
+
+
+def describe(error: BaseException, words: Mapping[WayOut, str] | None = None) -> str:
+    """An error as a user should read it."""
+    if isinstance(error, OSError) and error.strerror and error.filename is not None:
+        return f"{error.filename or '.'}: {error.strerror}"
+    if isinstance(error, ShadowError) and error.way_out is not None:
+        return error.explain(words or {})
+    return str(error)
+
+
+def log_exception(what: str) -> None:
+    """Log the exception being handled, where there is no caller to raise it to."""
+    import logging
+
+    logging.getLogger("shadowfs").exception(what)
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """One resource that somebody else changed.
+
+    `writer` is the agent and `writer_txn` its transaction; both are None for a change made around
+    shadowfs. `base`, `ours` and `theirs` are a staged file's three versions, None where the file is
+    absent, too large to hold or was never read.
+    """
+
+    resource: str
+    reason: str
+    writer: str | None = None
+    writer_txn: str | None = None
+    base: bytes | None = field(default=None, repr=False, compare=False)
+    ours: bytes | None = field(default=None, repr=False, compare=False)
+    theirs: bytes | None = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        who = "outside shadowfs" if self.writer is None else f"by {self.writer}"
+        return f"{self.resource}: {self.reason} {who}"
+
+
+class ConflictError(ShadowError):
+    """Somebody else changed what the transaction depends on. Starting again can succeed."""
+
+    def __init__(
+        self,
+        conflicts: Sequence[Conflict],
+        txn_id: str = "",
+        cause: str | None = None,
+        way_out: WayOut = WayOut.MERGE,
+    ) -> None:
+        self.conflicts = list(conflicts)
+        listed = (f"  {conflict}".replace("\n", "\\n") for conflict in self.conflicts)
+        cause = cause or "\n".join(["conflict: changed after this transaction began:", *listed])
+        super().__init__(cause, way_out=way_out, txn_id=txn_id)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.conflicts, self.txn_id, self.args[0], self.way_out)
+
+
+class TransactionClosed(ShadowError):
+    """The transaction takes no more work. `reason` is a rollback reason, or its state."""
+
+    def __init__(self, message: str, reason: str = "", **advice: Any) -> None:
+        super().__init__(message, **advice)
+        self.reason = reason
+
+
+class PathError(ShadowError, ValueError):
+    """The path is outside the workspace, or names something that shadowfs cannot stage."""
+
+
+class EditError(ShadowError, ValueError):
+    """The text to replace is missing or ambiguous. Nothing was staged."""
+
+
+class LimitError(ShadowError, ValueError):
+    """A value is past a documented limit. Nothing was staged."""
+
+
+class CommitError(ShadowError):
+    """The commit applied nothing. The cause is chained."""
+
+
+class RecoveryError(ShadowError):
+    """A commit could not be finished or taken back, or `.shadowfs` is damaged."""
+
+
+class FrontierTimeout(ShadowError):
+    """An earlier transaction still claims a scope. `holder` is its id."""
+
+    def __init__(self, message: str, scope: str = "", holder: str = "", **advice: Any) -> None:
+        super().__init__(message, **advice)
+        self.scope = scope
+        self.holder = holder
+
+
+# The rest are caught as ShadowError or as the built-in that they extend, and are not exported.
+
+
+class InvalidValue(ShadowError, ValueError, TypeError):
+    """An argument has the wrong type or value."""
+
+
+class UnknownTransaction(ShadowError, LookupError):
+    """No transaction has that id."""
+
+
+class Forbidden(ShadowError):
+    """The caller is known, and may not do this."""
+
+
+class UnknownCall(InvalidValue):
+    def __init__(self, call_id: object) -> None:
+        super().__init__(f"no unsettled call has the id {call_id!r}", way_out=WayOut.LIST_CALLS)
+
+
+class LockTimeout(ShadowError, TimeoutError):
+    """Another process has held a lock for too long."""
+
+
+class Unavailable(ShadowError, ConnectionError):
+    """The shared frontier cannot vouch for a claim: it is out of reach, or the lease has ended."""
+
+
+class MissingRoot(PathError, FileNotFoundError):
+    """The workspace root does not exist."""
+
+
+class RootIsFile(PathError, NotADirectoryError):
+    """The workspace root is not a directory."""
+
+
+class MissingExtra(ShadowError, ModuleNotFoundError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Put this around the imports that an extra provides."""
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "shadowfs").startswith("shadowfs"):
+            raise
+        missing = MissingExtra(f"{error}. This needs an extra: pip install 'shadowfs[{extra}]'")
+        missing.name = error.name
+        raise missing from error

@@ -1,0 +1,1 @@
+"""System calls, locks, paths and fingerprints: all that depends on the platform."""

@@ -1,0 +1,161 @@
+"""What a path holds, and how to tell that it has changed."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from shadowfs.fs import osfs
+
+FILE, DIR, LINK, SPECIAL = "f", "d", "l", "s"
+UNREADABLE = "?"
+SMALL = 1 << 20
+
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: DIR, stat.S_IFLNK: LINK}
+TYPE_BITS = {kind: bits for bits, kind in _KINDS.items()}
+_TIMES = [f"st_{which}time{unit}" for which in "amc" for unit in ("", "_ns")]
+
+
+class State(NamedTuple):
+    """The part of a fingerprint that survives a copy. A symlink's digest is its target."""
+
+    kind: str
+    mode: int
+    size: int
+    digest: str
+
+    def same_content(self, other: State | None) -> bool:
+        if other is None or (self.kind, self.size) != (other.kind, other.size):
+            return False
+        unreadable = self.kind == FILE and UNREADABLE in (self.digest, other.digest)
+        return unreadable or self.digest == other.digest
+
+
+class Fingerprint(NamedTuple):
+    state: State | None
+    inode: int = 0
+    mtime: int = 0
+    ctime: int = 0
+    links: int = 0
+
+    def still(self, info: os.stat_result) -> bool:
+        """Whether a stat shows this very file, unwritten. Our own links move ctime."""
+        state = self.state
+        return (
+            state is not None
+            and (self.inode, self.mtime) == (info.st_ino, info.st_mtime_ns)
+            and (state.kind != FILE or (state.size, state.mode) == (info.st_size, mode_of(info)))
+        )
+
+
+ABSENT = Fingerprint(None)
+
+
+def kind_of(info: os.stat_result) -> str:
+    return _KINDS.get(info.st_mode & 0o170000, SPECIAL)
+
+
+def mode_of(info: os.stat_result) -> int:
+    return info.st_mode & 0o7777
+
+
+def restat(info: os.stat_result, mode: int, size: int) -> os.stat_result:
+    """A stat with another mode and size."""
+    times = {name: getattr(info, name) for name in _TIMES}
+    return os.stat_result((mode, *tuple(info)[1:6], size, *tuple(info)[7:10]), times)
+
+
+def state_from(fields: Sequence[Any] | None) -> State | None:
+    return None if fields is None else State(*fields)
+
+
+def lstat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def same_file(first: str, second: str) -> bool:
+    one, other = lstat(first), lstat(second)
+    return one is not None and other is not None and os.path.samestat(one, other)
+
+
+def of(path: str) -> Fingerprint:
+    return take(path, lstat(path))[0]
+
+
+def take(path: str, info: os.stat_result | None, keep: int = 0) -> tuple[Fingerprint, bytes | None]:
+    """Fingerprint a path whose lstat is `info`. A file of up to `keep` bytes comes with it."""
+    if info is None:
+        return ABSENT, None
+    kind, data = kind_of(info), None
+    try:
+        if kind == FILE:
+            info, size, digest, data = _hash(path, info.st_size, keep)
+            state = State(FILE, mode_of(info), size, digest)
+        elif kind == LINK:
+            state = State(LINK, 0o777, 0, os.readlink(path))
+        else:
+            state = State(kind, mode_of(info), 0, "")
+    except PermissionError:
+        state = State(kind, mode_of(info), info.st_size, UNREADABLE)
+    except OSError as error:
+        # It may have been swapped for something else since the lstat.
+        now = lstat(path)
+        swapped = now is None or kind_of(now) != kind or error.errno == errno.ENOENT
+        if not swapped:
+            raise
+        return take(path, now, keep)
+    return Fingerprint(state, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, info.st_nlink), data
+
+
+def _hash(path: str, expected: int, keep: int) -> tuple[os.stat_result, int, str, bytes | None]:
+    fd = osfs.open_to_read(path)
+    try:
+        data = os.read(fd, expected + 1 if expected <= max(keep, osfs.CHUNK) else osfs.CHUNK)
+        # The stat comes after the read, so that a write during the read shows in its ctime.
+        info = os.fstat(fd)
+        if info.st_size == len(data):
+            return info, len(data), xxh3_128_hexdigest(data), data if len(data) <= keep else None
+        hasher, size = xxh3_128(data), len(data)
+        while chunk := os.read(fd, osfs.CHUNK):
+            hasher.update(chunk)
+            size += len(chunk)
+        return os.fstat(fd), size, hasher.hexdigest(), None
+    finally:
+        os.close(fd)
+
+
+def retake(
+    path: str, info: os.stat_result | None, known: Fingerprint, stamp: int, relinked: bool = False
+) -> Fingerprint:
+    """Fingerprint a path again. Only a large file's timestamps may stand in for its hash.
+
+    A timestamp at or after `stamp` is too close to the last look to be trusted: a second write
+    in the same clock tick would leave it unchanged.
+    """
+    if info is not None and info.st_size > SMALL and known.still(info):
+        if known.ctime < stamp and (relinked or known.ctime == info.st_ctime_ns):
+            return known
+    return take(path, info)[0]
+
+
+def digest_of(data: bytes) -> str:
+    return xxh3_128_hexdigest(data)
+
+
+def listing_digest(names: Iterable[str]) -> str:
+    return digest_of(os.fsencode("/".join(sorted(names))))
+
+
+def version(state: State | None) -> str:
+    """The token that `Workspace.version` gives and `Transaction.expect` takes."""
+    if state is None:
+        return "absent"
+    return state.digest if state.kind == FILE else f"not-a-file-{state.kind}"

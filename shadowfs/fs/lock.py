@@ -1,0 +1,166 @@
+"""File locks that end with their process, with a bounded wait that names the holder."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from shadowfs.errors import LockTimeout
+from shadowfs.fs import osfs
+
+with suppress(ImportError):  # Opening a workspace reports an unsupported platform.
+    import fcntl
+
+T = TypeVar("T")
+WAIT = 30.0
+Busy = Callable[[float], str]  # Says who holds a lock, after a wait of so many seconds.
+
+_descriptors: set[int] = set()
+_locks: weakref.WeakValueDictionary[str, Lock] = weakref.WeakValueDictionary()
+_registry = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _registry
+    # A child shares its parent's locks, and would keep them alive after the parent's death.
+    for fd in _descriptors:
+        with suppress(OSError):
+            os.close(fd)
+    _descriptors.clear()
+    _locks.clear()
+    _registry = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def try_lock(fd: int, *, shared: bool = False) -> bool:
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(fd: int) -> None:
+    fcntl.flock(fd, fcntl.LOCK_UN)
+
+
+def register(fd: int) -> None:
+    """Have a forked child close a descriptor. The caller ends with `release(fd)`."""
+    if not osfs.simulated():
+        _descriptors.add(fd)
+
+
+def acquire(fd: int, wait: float) -> bool:
+    """Lock an open file. The caller ends with `release(fd)`, whatever the answer."""
+    register(fd)
+    if try_lock(fd):
+        return True
+    if wait <= 0:
+        return False
+    # flock has no timeout, and polling is slow and unfair. So a thread blocks on a duplicate,
+    # which shares the lock; if we have given up by then, closing it lets go at once.
+    twin = os.dup(fd)
+    _descriptors.add(twin)
+    granted = threading.Event()
+
+    def block() -> None:
+        try:
+            fcntl.flock(twin, fcntl.LOCK_EX)
+        finally:
+            _descriptors.discard(twin)
+            os.close(twin)
+        granted.set()
+
+    threading.Thread(target=block, name="shadowfs-lock", daemon=True).start()
+    return granted.wait(min(wait, threading.TIMEOUT_MAX))
+
+
+def release(fd: int) -> None:
+    _descriptors.discard(fd)
+    try:
+        # A child between fork and exec has a copy of the descriptor, so closing is not enough.
+        unlock(fd)
+    finally:
+        os.close(fd)
+
+
+def is_locked(path: str) -> bool:
+    """Whether a live process holds the lock on a file or directory."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        return not try_lock(fd, shared=True)
+    finally:
+        release(fd)
+
+
+class Lock:
+    """Exclusion between threads and, through a file, between processes."""
+
+    def __init__(self, open_file: Callable[[], int]) -> None:
+        self.fd: int | None = None  # While it is held.
+        self._open_file = open_file
+        self._mutex = threading.RLock()
+        self._thread: int | None = None
+
+    def run(
+        self,
+        work: Callable[[], T],
+        wait: float,
+        busy: Busy,
+        on_acquire: Callable[[int], None] | None = None,
+    ) -> T:
+        """Call `work` under the lock. Unless this thread had it already, call `on_acquire` first.
+
+        This is no context manager, since an interrupt could come between that and its block.
+        """
+        if self._thread == threading.get_ident():
+            return work()
+        deadline = time.monotonic() + wait
+        # Twice, so that a KeyboardInterrupt inside the first cannot leave the lock held.
+        try:
+            try:
+                if not self._mutex.acquire(timeout=wait):
+                    raise LockTimeout(busy(wait))
+                self._thread = threading.get_ident()
+                self.fd = self._open_file()
+                if not acquire(self.fd, deadline - time.monotonic()):
+                    raise LockTimeout(busy(wait))
+                if on_acquire is not None:
+                    on_acquire(self.fd)
+                return work()
+            finally:
+                self._leave()
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        if self._thread == threading.get_ident():
+            if (fd := self.fd) is not None:
+                unlock(fd)
+                _descriptors.discard(fd)
+                self.fd = None
+                os.close(fd)
+            self._thread = None
+        try:  # noqa: SIM105 - this runs for every operation, and `suppress` is slow.
+            self._mutex.release()
+        except RuntimeError:
+            pass
+
+
+def on_file(path: str, flags: int = os.O_RDWR) -> Lock:
+    """This process's one lock on a file. Ask each time, since a forked child needs its own."""
+    with _registry:
+        return _locks.get(path) or _locks.setdefault(
+            path, Lock(lambda: osfs.create(path, 0o600, flags))
+        )

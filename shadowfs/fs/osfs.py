@@ -1,0 +1,354 @@
+"""The only place that changes the workspace or `.shadowfs`.
+
+Each name in `MUTATING` makes exactly one system call, and everything else here is built from
+them. Callers write `osfs.link(...)`, never `from osfs import link`, so that the fault injector can
+stand in for any one call.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from types import ModuleType
+
+from shadowfs.fs import native
+
+MUTATING = (
+    "create",
+    "write",
+    "truncate",
+    "clone",
+    "mkdir",
+    "rmdir",
+    "link",
+    "symlink",
+    "whiteout",
+    "unlink",
+    "replace",
+    "chmod",
+    "chown",
+    "utime",
+    "setxattr",
+    "removexattr",
+    "fsync",
+    "syncfs",
+)
+CHUNK = 1 << 20
+
+# syncfs also waits for other programs' data, so it only pays for a large batch.
+_SYNCFS_FROM = 32
+_FICLONE = 0x40049409
+_NO_LINKS = {errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS}
+
+
+def backend() -> object:
+    """The `os` module in use, which pyfakefs swaps for its own."""
+    return os
+
+
+def simulated() -> bool:
+    """Whether descriptors are pyfakefs's, and so must never reach the kernel."""
+    return not isinstance(os, ModuleType)
+
+
+def create(path: str, mode: int = 0o666, flags: int = os.O_WRONLY | os.O_EXCL) -> int:
+    if simulated():  # pyfakefs ignores the umask when it is given a mode.
+        os.umask(mask := os.umask(0))
+        mode &= ~mask
+    return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, mode)
+
+
+def write(fd: int, data: bytes | memoryview) -> int:
+    return os.write(fd, data)
+
+
+def truncate(fd: int, size: int) -> None:
+    os.ftruncate(fd, size)
+
+
+def clone(source_fd: int, fd: int) -> bool:
+    """Share the source's blocks, where the file system has reflinks."""
+    if sys.platform != "linux" or simulated():
+        return False
+    import fcntl
+
+    try:
+        fcntl.ioctl(fd, _FICLONE, source_fd)
+    except OSError:
+        return False
+    return True
+
+
+def mkdir(path: str, mode: int = 0o700) -> None:
+    os.mkdir(path, mode)
+
+
+def rmdir(path: str, at: int | None = None) -> None:
+    os.rmdir(path, dir_fd=at)
+
+
+def link(source: str, path: str, at: int | None = None) -> None:
+    os.link(source, path, dst_dir_fd=at, follow_symlinks=False)
+
+
+def symlink(target: str, path: str) -> None:
+    os.symlink(target, path)
+
+
+def whiteout(path: str) -> None:
+    """What hides a name in an overlay. It is the one device that anybody may make."""
+    os.mknod(path, stat.S_IFCHR, 0)
+
+
+def unlink(path: str, at: int | None = None) -> None:
+    os.unlink(path, dir_fd=at)
+
+
+def replace(source: str, path: str, at: int | None = None) -> None:
+    os.replace(source, path, dst_dir_fd=at)
+
+
+def chmod(path: str, mode: int, at: int | None = None) -> None:
+    os.chmod(path, mode, dir_fd=at)
+
+
+def chown(path: str, uid: int, gid: int) -> None:
+    os.chown(path, uid, gid, follow_symlinks=False)
+
+
+def utime(path: str, mtime_ns: int) -> None:
+    os.utime(path, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
+
+
+def setxattr(path: str, name: str, value: bytes) -> None:
+    native.setxattr(path, name, value)
+
+
+def removexattr(path: str, name: str) -> None:
+    native.removexattr(path, name)
+
+
+def fsync(fd: int) -> None:
+    # A failed fsync may have dropped the dirty pages, so no caller ever tries it again.
+    if sys.platform == "darwin" and not simulated():
+        import fcntl
+
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(fd)
+
+
+def syncfs(fd: int) -> None:
+    native.syncfs(fd)
+
+
+def opener(path: str, flags: int) -> int:
+    """For the built-in `open`, which may truncate the file."""
+    return create(path, flags=flags)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    done = write(fd, data) if data else 0
+    while done < len(data):
+        done += write(fd, memoryview(data)[done:])
+
+
+def write_new(path: str, data: bytes, mode: int = 0o666, *, start: bool = False) -> None:
+    """With `start`, the disk begins on it now, so that a later flush has less to wait for."""
+    fd = create(path, mode)
+    try:
+        write_all(fd, data)
+        if start and sys.platform == "linux" and not simulated():
+            native.start_writeback(fd)
+    finally:
+        os.close(fd)
+
+
+def overwrite(path: str, data: bytes) -> None:
+    """Write a file in place. It grows first, so that a full disk leaves it as it was."""
+    fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+    try:
+        size = os.lseek(fd, 0, os.SEEK_END)
+        try:
+            write_all(fd, data[size:])
+        except OSError:
+            truncate(fd, size)
+            raise
+        os.lseek(fd, 0, os.SEEK_SET)
+        write_all(fd, data[:size])
+        truncate(fd, len(data))
+    finally:
+        os.close(fd)
+
+
+def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
+    """Replace one of shadowfs's own small files whole."""
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        write_new(temporary, data, 0o600)
+        if durable:
+            flush([temporary])
+        replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            unlink(temporary)
+        raise
+    if durable:
+        flush([os.path.dirname(path)])
+
+
+def open_to_read(path: str) -> int:
+    """Follows no symlink, and does not block on a FIFO."""
+    if isinstance(os, ModuleType) or os.path.isdir(path):
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    return open(path, "rb").fileno()  # pyfakefs's os.open resets the file's mode and ctime.
+
+
+def open_directory(path: str, at: int | None = None) -> int:
+    """Follows no symlink, and on Linux needs no permission to list the directory."""
+    path_only = 0 if simulated() else getattr(os, "O_PATH", 0)
+    return os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW | path_only, dir_fd=at)
+
+
+def is_read_only(path: str) -> bool:
+    return not simulated() and bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
+def same_mount(one: str, other: str) -> bool:
+    if os.lstat(one).st_dev != os.lstat(other).st_dev:
+        return False
+    # A bind mount shares its device number. Linux compares mounts before it looks for the
+    # source, so renaming a name that never exists gives the answer, and changes nothing.
+    try:
+        os.rename(f"{one}/no-such-file", f"{other}/no-such-file")
+    except OSError as error:
+        return error.errno != errno.EXDEV
+    return True
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def copy(source: str, path: str, *, in_place: bool = False) -> None:
+    """Copy a regular file: by reflink if possible. `in_place` writes over an existing file."""
+    source_fd = open_to_read(source)
+    try:
+        fd = create(path, flags=os.O_WRONLY | (os.O_TRUNC if in_place else os.O_EXCL))
+        try:
+            if not clone(source_fd, fd):
+                while chunk := os.read(source_fd, CHUNK):
+                    write_all(fd, chunk)
+        finally:
+            os.close(fd)
+    finally:
+        os.close(source_fd)
+
+
+def copy_tree(source: str, path: str) -> None:
+    """Copy a file, a symlink or a directory with all in it. Special files are left out."""
+    mode = os.lstat(source).st_mode
+    if stat.S_ISDIR(mode):
+        mkdir(path)
+        for name in os.listdir(source):
+            copy_tree(f"{source}/{name}", f"{path}/{name}")
+        chmod(path, stat.S_IMODE(mode))
+    elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        duplicate(source, path)
+
+
+def duplicate(source: str, path: str) -> None:
+    """Copy a file or a symlink, with its mode and mtime."""
+    info = os.lstat(source)
+    if stat.S_ISLNK(info.st_mode):
+        symlink(os.readlink(source), path)
+        return
+    if not stat.S_ISREG(info.st_mode):
+        raise OSError(errno.ENOTSUP, "a special file cannot be copied", source)
+    copy(source, path)
+    chmod(path, stat.S_IMODE(info.st_mode))
+    utime(path, info.st_mtime_ns)
+
+
+def try_link(source: str, path: str, at: int | None = None) -> bool:
+    """Make a hard link. False where the file system, or the file's owner, allows none."""
+    try:
+        link(source, path, at)
+    except OSError as error:
+        if error.errno in _NO_LINKS:
+            return False
+        raise
+    return True
+
+
+def link_or_copy(source: str, path: str) -> None:
+    if try_link(source, path):
+        return
+    # The copy gets its name only when it is whole, since recovery trusts the name.
+    partial = f"{path}.tmp"
+    remove_tree(partial)
+    duplicate(source, partial)
+    if not os.path.islink(partial):
+        flush([partial])
+    replace(partial, path)
+
+
+def make_dirs(path: str, mode: int = 0o700) -> None:
+    if not os.path.isdir(path):
+        make_dirs(os.path.dirname(path), mode)
+        with suppress(FileExistsError):
+            mkdir(path, mode)
+
+
+def remove_tree(path: str) -> None:
+    """Remove something inside `.shadowfs`, whatever it is and whether or not it exists."""
+    pending = [(path, False)]
+    while pending:
+        path, emptied = pending.pop()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            mode = os.lstat(path).st_mode
+            if not stat.S_ISDIR(mode):
+                unlink(path)
+            elif emptied:
+                rmdir(path)
+            else:
+                if mode & 0o700 != 0o700:
+                    chmod(path, 0o700)
+                pending.append((path, True))
+                pending.extend((f"{path}/{name}", False) for name in os.listdir(path))
+
+
+def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = False) -> None:
+    """Make files and directories durable, as one batch.
+
+    `anchor` is a descriptor on their file system. syncfs reports the write errors since that
+    descriptor was opened, so it must be older than the writes. `started` says that they were all
+    written with `start`.
+    """
+    real = sys.platform == "linux" and not simulated()
+    if real and anchor is not None and len(paths) >= _SYNCFS_FROM and native.can_syncfs(anchor):
+        syncfs(anchor)
+        return
+    if real and len(paths) > 3 and not started:
+        for path in paths:
+            with suppress(PermissionError):
+                fd = open_to_read(path)
+                try:
+                    native.start_writeback(fd)
+                finally:
+                    os.close(fd)
+    for path in paths:
+        try:
+            fd = open_to_read(path)
+        except PermissionError:
+            os.sync()  # The only way to flush what its owner may not open.
+            continue
+        try:
+            fsync(fd)
+        finally:
+            os.close(fd)

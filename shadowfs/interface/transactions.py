@@ -1,0 +1,133 @@
+"""Steering one transaction in the ways that only a front end needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from shadowfs.core.staging.entries import GONE
+from shadowfs.core.staging.view import Rights
+from shadowfs.errors import Conflict
+from shadowfs.fs import paths
+from shadowfs.fs.paths import PathArg
+from shadowfs.results import Receipt
+from shadowfs.transaction import Transaction, ending_of
+
+if TYPE_CHECKING:
+    from shadowfs.run.command import Command, CompletedRun, Launch
+
+T = TypeVar("T")
+
+
+class StagedPath(NamedTuple):
+    path: str
+    is_removed: bool
+    is_parent: bool  # A new directory with the default mode.
+    has_content: bool
+
+
+class TransactionControl:
+    def __init__(self, txn: Transaction) -> None:
+        self.id = txn.id
+        self._ending = ending_of(txn)
+        self._session = self._ending.session
+        self._shadow = self._ending.shadow
+        self.options = self._shadow.options
+
+    @property
+    def ops_count(self) -> int:
+        return self._shadow.state.ops
+
+    @property
+    def has_work(self) -> bool:
+        return self._shadow.has_work
+
+    @property
+    def is_proposed(self) -> bool:
+        return self._shadow.state.is_proposed
+
+    def is_closed(self, *, ask_disk: bool) -> bool:
+        """Without asking the disk, it knows only what this process has ended."""
+        return self._shadow.is_closed if ask_disk else self._shadow.outcome is not None
+
+    def merges(self, asked: bool) -> bool:
+        return self._shadow.state.merges(asked)
+
+    def staged_paths(self) -> list[StagedPath]:
+        return [
+            StagedPath(path, node.kind == GONE, node.is_plain_new_directory, bool(node.blob))
+            for path, node in list(self._shadow.nodes.items())
+            if not paths.is_internal(path)
+        ]
+
+    def locked(self, work: Callable[[], T]) -> T:
+        """Make several calls, with none from another thread or process between them."""
+        return self._session.run_locked(work)
+
+    def require_unfrozen(self) -> None:
+        self._session.require_unfrozen()
+
+    def confine(self, rights: Rights) -> None:
+        """Hold this one handle to some paths."""
+        self._session.view.rights = rights
+
+    def drop_work_on_conflict(self) -> None:
+        self._ending.keep_conflicted = False
+
+    def set_message(self, message: str) -> None:
+        """For its commit, and for its work if that is kept."""
+        self.locked(lambda: self._shadow.update(self._shadow.state._replace(message=message)))
+
+    @property
+    def refused(self) -> Mapping[str, str]:
+        """The operations that a server refused, and why. They stay with kept work."""
+        return self._shadow.state.refused
+
+    def set_refused(self, refused: Mapping[str, str]) -> None:
+        self.locked(lambda: self._shadow.update(self._shadow.state._replace(refused=refused)))
+
+    def expect_at(self, path: str, version: str) -> None:
+        """Like `Transaction.expect`, for a resolved path, which may be a symlink itself."""
+        self.locked(lambda: self._session.stager.expect_at(path, version))
+
+    def rewrite(self, path: PathArg, change: Callable[[str, bytes], bytes]) -> None:
+        """Stage `change(path, content)`. No other write comes between the read and the write."""
+        self._session.stage(lambda: self._session.stager.rewrite(path, change))
+
+    def accept_current_version(self, path: str) -> None:
+        """Make what a resolved path holds now its base, since the user has read that."""
+        self.locked(lambda: self._session.view.take_again(path))
+
+    def note_version_shown(self, path: str, version: str) -> None:
+        """Let `resolve` for ours replace this version of the other side, and no later one."""
+        shown = {**self._shadow.state.shown_conflicts, path: version}
+        self.locked(lambda: self._shadow.update(self._shadow.state._replace(shown_conflicts=shown)))
+
+    def drop_caches(self) -> None:
+        from shadowfs.run.incidental import drop_caches
+
+        self.locked(lambda: drop_caches(self._session.view))
+
+    def run(
+        self,
+        argv: Command,
+        backend: str,
+        arguments: dict[str, Any],
+        launch: Launch,
+        announce: Callable[[str], None],
+        stage: bool,
+    ) -> CompletedRun:
+        """Like `Transaction.run`, with `launch` in place of `subprocess.run`."""
+        from shadowfs.run.command import run
+
+        return run(self._session, argv, backend, arguments, launch, announce, stage=stage)
+
+    def rebase_for_commit(self) -> list[Conflict]:
+        """Like `Transaction.rebase`, but a proposal allows it."""
+        return self._ending.rebase(for_commit=True)
+
+    def commit_if(
+        self, precondition: Callable[[], None], message: str | None, merge: bool
+    ) -> Receipt:
+        """Commit unless `precondition` raises. Nothing can be staged between the two."""
+        return self._ending.commit(message, merge, precondition)

@@ -1,0 +1,128 @@
+"""What a front end needs of a workspace beyond its public methods."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from shadowfs.core.lifecycle import reaping, status
+from shadowfs.core.staging import ownership, versions
+from shadowfs.core.staging.view import Rights, View
+from shadowfs.core.store import events
+from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.store import Store
+from shadowfs.core.upkeep import fsck
+from shadowfs.errors import Conflict, ShadowError, WayOut
+from shadowfs.fs import lock
+from shadowfs.fs.paths import STATE_DIR, PathArg
+from shadowfs.results import Event, Status
+from shadowfs.transaction import Transaction
+from shadowfs.workspace import Workspace, engine_of
+
+if TYPE_CHECKING:
+    from shadowfs.revise.diff import Diff
+
+T = TypeVar("T")
+
+
+def find_root(start: str) -> str:
+    """The nearest workspace at or above a directory, or else that directory."""
+    from shadowfs.run.layer import holds_private_copy
+
+    directory = start
+    while not os.path.isdir(os.path.join(directory, STATE_DIR)):
+        # From the private copy of a run, the real workspace is out of reach, as in an overlay.
+        if directory == (directory := os.path.dirname(directory)) or holds_private_copy(directory):
+            return start
+    return directory
+
+
+def find_damage(root: PathArg) -> list[str]:
+    """Like `Workspace.check`, but it works where a workspace will not open."""
+    return fsck.problems(Store(Layout(root)))
+
+
+def repair_damage(root: PathArg) -> list[str]:
+    from shadowfs.core.upkeep.repair import repair
+
+    return repair(Store(Layout(root)))
+
+
+def simulate_death() -> None:
+    """Let go of every transaction, as the death of this process would."""
+    for fd in ownership.forget_all():
+        lock.release(fd)
+
+
+class WorkspaceControl:
+    def __init__(self, workspace: Workspace) -> None:
+        self._engine = engine_of(workspace)
+        self._store = self._engine.store
+        self.state_directory = self._store.layout.state
+
+    def close(self, reason: str) -> None:
+        """Like `Workspace.close`, with the reason for its rollbacks."""
+        self._engine.close(reason)
+
+    # Transactions
+
+    def unfinished(self) -> list[Status]:
+        """Those that are open, proposed or have kept work, oldest first."""
+        reaping.reap(self._store)
+        return status.current(self._store)
+
+    def has_committed(self, txn_id: str) -> bool:
+        return status.find_commit(self._store, txn_id) is not None
+
+    def begin_undo(self, id: str, agent: str, rights: Rights) -> Transaction:
+        return Transaction(self._engine.begin_undo(id, agent, rights))
+
+    def diff(self, id: str) -> Diff:
+        return self._engine.diff(id)
+
+    def file_version(self, id: str, path: PathArg, side: str) -> bytes:
+        """The base of a file in open or kept work, or our version of it."""
+
+        def read(view: View) -> bytes | None:
+            return (versions.base if side == "base" else versions.ours)(view, view.resolve(path))
+
+        if (data := self._engine.inspect(self._engine.status(id), read)) is None:
+            raise ShadowError(f"{path} has no {side} version: it is absent, too large or not kept")
+        return data
+
+    def kept_conflicts(self, id: str) -> list[Conflict]:
+        """The conflicts that kept work would meet if it were reopened."""
+        return self._engine.inspect(self._engine.status(id), versions.conflicts_now)
+
+    # Upkeep and events
+
+    def recovered(self) -> list[str]:
+        """What recovery has done in this process, in words."""
+        return list(self._store.recovered)
+
+    def warnings(self) -> list[str]:
+        """What needs a person's attention, besides the transactions."""
+        found = status.notes(self._store)
+        if self.names("effects") and (owed := self._engine.effects().listing()):
+            found.append(f"{len(owed)} tool calls are unsettled; {WayOut.LIST_CALLS.value}")
+        return found
+
+    def next_event_id(self) -> int:
+        """No event so far has this id or a higher one."""
+        return self._store.position()
+
+    def events_after(self, event_id: int) -> list[Event]:
+        """Like `Workspace.events`, but it only reads the journal."""
+        return events.after(self._store, event_id)
+
+    # A front end's own files in `.shadowfs`
+
+    def locked(self, work: Callable[[], T]) -> T:
+        return self._store.locked(work)
+
+    def names(self, folder: str) -> list[str]:
+        return self._store.layout.ids(folder)
+
+    def make_folder(self, folder: str) -> None:
+        self._store.make_folder(folder)

@@ -1,0 +1,164 @@
+"""A plan as a patch, with what a patch cannot say as comments above it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from shadowfs import resources
+from shadowfs.core import documents
+from shadowfs.core.commit import prepare
+from shadowfs.core.promotion import plan
+from shadowfs.core.promotion.plan import Step
+from shadowfs.core.staging import versions
+from shadowfs.core.staging.view import View
+from shadowfs.core.store import pack
+from shadowfs.core.store.records import Record
+from shadowfs.core.store.store import Store
+from shadowfs.fs import osfs, paths
+from shadowfs.fs.fingerprint import DIR, FILE, LINK, State
+from shadowfs.text import patch
+from shadowfs.text.patch import FileChange, Side
+
+Fetch = Callable[[Step], bytes | None]
+
+
+@dataclass
+class Diff:
+    """The files and the notes of a change, each under its resource."""
+
+    files: dict[str, FileChange] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    # What each file becomes, so that two diffs differ even where it is too large to show.
+    states: dict[str, State | None] = field(default_factory=dict)
+
+    def resources(self) -> list[str]:
+        return list(dict.fromkeys([*self.files, *self.notes]))
+
+    def only(self, *resources: str) -> Diff:
+        return Diff(
+            {key: self.files[key] for key in resources if key in self.files},
+            {key: self.notes[key] for key in resources if key in self.notes},
+            {key: self.states[key] for key in resources if key in self.states},
+        )
+
+    def _comments(self) -> str:
+        # One line each, behind a `#`, so that nothing in a value can pass for part of the patch.
+        lines = (
+            f"{json.dumps(key, ensure_ascii=False)[1:-1]} {note}"
+            for key, note in self.notes.items()
+        )
+        return "".join(f"# {line}\n" for line in lines).encode("utf-8", "backslashreplace").decode()
+
+    def patch(self) -> str:
+        return self._comments() + patch.render(list(self.files.values()))
+
+    def stat(self) -> str:
+        return self._comments() + patch.stat(list(self.files.values()))
+
+
+def of_view(view: View) -> Diff:
+    diff = _build(
+        prepare.preview(view),
+        lambda step: versions.base(view, step.path),
+        lambda step: versions.ours(view, step.path),
+    )
+    for label, post in view.shadow.posts.items():
+        diff.notes[label] = _message(osfs.read(view.shadow.locate(post.blob)), "sent")
+    for key, call in view.shadow.calls.items():
+        when = "will call" if call["action"] == "deliver" else "has called"
+        what = (json.dumps(call[name], ensure_ascii=False) for name in ("tool", "arguments"))
+        diff.notes[resources.CALL + key] = f"{when} {' with '.join(what)}"
+    return diff
+
+
+def of_commit(store: Store, record: Record) -> Diff:
+    folder = store.layout.folder("history", record["id"])
+
+    def old(step: Step) -> bytes | None:
+        data = versions.at(f"{folder}/{step.before}", step.old)
+        return versions.find(store, step.path, step.old) if data is None else data
+
+    def new(step: Step) -> bytes | None:
+        data = pack.get(f"{folder}/{pack.AFTER}", step.copy, step.new)
+        return versions.find(store, step.path, step.new) if data is None else data
+
+    return _build(plan.non_incidental_steps(record), old, new)
+
+
+def _build(steps: Sequence[Step], old: Fetch, new: Fetch) -> Diff:
+    diff, renamed = Diff(), plan.renames(steps)
+    by_resource = {
+        step.resource: step for step in steps if DIR not in _kinds(step) or not step.label
+    }
+    for change in plan.describe(steps):
+        step = by_resource[change.resource]
+        if paths.is_internal(step.path):
+            diff.notes[change.resource] = _document(step, change.kind, old, new)
+            continue
+        first = renamed.get(step.path, step)
+        same = first.old is not None and first.old.kind == FILE and first.old.same_content(step.new)
+        before, after = _side(first, first.old, old, same), _side(step, step.new, new, same)
+        if note := _beyond_git(first.old, step.new, change.kind, diff_shows=bool(before or after)):
+            diff.notes[change.resource] = note
+        if before != after:
+            diff.files[change.resource] = FileChange(before, after, same)
+        if any(side and side.data is None for side in (before, after)) and not same:
+            missing = "is too large to show, or a version of it is gone"
+            diff.notes[change.resource] = f"{note}, and {missing}" if note else missing
+        if change.resource in diff.files or change.resource in diff.notes:
+            diff.states[change.resource] = step.new
+    return diff
+
+
+def _kinds(step: Step) -> set[str]:
+    return {state.kind for state in (step.old, step.new) if state}
+
+
+def _side(step: Step, state: State | None, fetch: Fetch, same: bool) -> Side | None:
+    if state is not None and state.kind == LINK:
+        return Side(step.path, 0o120000, state.digest.encode("utf-8", "surrogateescape"))
+    if state is None or state.kind != FILE:
+        return None
+    return Side(
+        step.path, 0o100755 if state.mode & 0o100 else 0o100644, None if same else fetch(step)
+    )
+
+
+def _beyond_git(old: State | None, new: State | None, kind: str, *, diff_shows: bool) -> str | None:
+    if old and new and old.kind == new.kind and old.mode != new.mode:
+        if not diff_shows or {old.mode, new.mode} != {0o644, 0o755}:
+            return f"changes its mode from {old.mode:04o} to {new.mode:04o}"
+    if new and new.kind == FILE and (not old or old.kind != FILE) and new.mode & 0o7002:
+        return f"gets the mode {new.mode:04o}"
+    if not diff_shows:
+        state = new or old
+        return (
+            f"is a {'directory' if state and state.kind == DIR else 'special file'} that is {kind}"
+        )
+    return None
+
+
+def _document(step: Step, kind: str, old: Fetch, new: Fetch) -> str:
+    if kind in ("sent", "received"):
+        return _message(new(step) if kind == "sent" else old(step), kind)
+    if step.new is None:
+        return f"is deleted (was {_value(old(step))})"
+    return f"= {_value(new(step))}" + (f" (was {_value(old(step))})" if step.old else "")
+
+
+def _value(data: bytes | None) -> str:
+    if data is None:
+        return "no longer known"
+    return json.dumps(documents.decode(data, "a staged value")["value"], ensure_ascii=False)
+
+
+def _message(data: bytes | None, kind: str) -> str:
+    if data is None:
+        return f"is {kind}"
+    found = documents.decode(data, "a staged message")
+    who = f"from {json.dumps(found['sender'])}"
+    if kind == "sent":
+        who = "to everybody" if found["to"] is None else f"to {json.dumps(found['to'])}"
+    return f"is {kind} {who} as {json.dumps(found['type'])}: {_value(data)}"

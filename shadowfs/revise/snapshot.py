@@ -1,0 +1,135 @@
+"""What a savepoint remembers of a transaction's staged work, and putting it back."""
+
+from __future__ import annotations
+
+import os
+
+from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.staging.entries import Base
+from shadowfs.core.staging.view import REMOVED
+from shadowfs.fs import fingerprint, osfs
+from shadowfs.fs.fingerprint import DIR, FILE
+
+
+class Snapshot:
+    """Staged content is not written over while a savepoint is set, so the tables are enough.
+
+    What a handle or a program can change behind our back is copied.
+    """
+
+    def __init__(self, session: Session) -> None:
+        session.require_unfrozen()
+        self._view = session.view
+        self._shadow = shadow = session.shadow
+        shadow.flush_handles()
+        self._tables = {name: dict(table) for name, table in shadow.tables.items()}
+        self._state = shadow.state
+        self._exposed = dict(self._view.real_paths.walk()) if shadow.exposed else {}
+        self._handles = {
+            handle: os.lseek(handle.fileno(), 0, os.SEEK_CUR)
+            for handle, inode in shadow.handles.items()
+            if inode and not handle.closed
+        }
+        live = [
+            n
+            for n in shadow.nodes.values()
+            if n.blob and Role.STAGED.includes(n.blob) and shadow.has_writer(n.blob)
+        ]
+        self._copies: dict[str, str] = {}
+        for node in [*live, *self._exposed.values()]:
+            if node.blob is not None:
+                self._copies[node.blob] = copy = shadow.locate(Role.SAVEPOINT.new_name())
+                osfs.duplicate(shadow.locate(node.blob), copy)
+        # A handle follows its inode, which must come back even if its name is removed.
+        self._pins: dict[str, str] = {}
+        for path, node in self._exposed.items():
+            if node.blob is not None and shadow.has_writer(node.blob):
+                self._pins[path] = pin = shadow.locate(Role.SAVEPOINT.new_name())
+                osfs.link_or_copy(shadow.locate(node.blob), pin)
+        shadow.update(shadow.state._replace(savepoints=shadow.state.savepoints + 1))
+
+    def release(self) -> None:
+        self._shadow.update(
+            self._shadow.state._replace(savepoints=self._shadow.state.savepoints - 1)
+        )
+        for copy in [*self._copies.values(), *self._pins.values()]:
+            osfs.remove_tree(copy)
+
+    def restore(self) -> None:
+        shadow = self._shadow
+        if shadow.state.is_proposed:
+            return
+        for handle, inode in list(shadow.handles.items()):
+            if inode and not handle.closed:
+                handle.flush() if handle in self._handles else handle.close()
+        # Before the content, since unmerged work on a rebased base would hide the conflict.
+        bases = {
+            path: _base_after(base, now)
+            for path, base in self._tables["bases"].items()
+            if (now := shadow.bases.get(path))
+            and (now.state, now.since) != (base.state, base.since)
+        }
+        for path, earlier in bases.items():
+            shadow.set("bases", path, earlier)
+        shadow.save()
+        self._restore_exposed()
+        for blob, copy in self._copies.items():
+            _write_back(copy, shadow.locate(blob))
+        for handle, position in self._handles.items():
+            if not handle.closed:
+                handle.seek(position)
+        for name, before in self._tables.items():
+            for key, now in list(shadow.tables[name].items()):
+                wanted = before.get(key)
+                if name == "bases":
+                    wanted = bases.get(key) or _base_after(wanted, now)
+                if wanted != now:
+                    shadow.set(name, key, wanted)
+            for key in before.keys() - shadow.tables[name].keys():
+                shadow.set(name, key, before[key])
+        shadow.save(self._state.ops - shadow.state.ops)
+        if shadow.state.git_indexes is not None:  # What a command left besides its files.
+            indexes, warnings = self._state.git_indexes or {}, self._state.warnings
+            shadow.update(shadow.state._replace(git_indexes=indexes, warnings=warnings))
+
+    def _restore_exposed(self) -> None:
+        real_paths = self._view.real_paths
+        found = []
+        for path, node in real_paths.walk():
+            if node.kind == DIR and node.mode & 0o500 != 0o500:  # The walk goes into it next.
+                osfs.chmod(real_paths.locate(path), node.mode | 0o500)
+            found.append((path, node))
+        for path, node in reversed(found):
+            if path not in self._exposed or self._exposed[path].kind != node.kind:
+                real_paths.place(path, REMOVED, None, share=False)
+        for path, node in sorted(self._exposed.items()):
+            now = real_paths.get(path)
+            pin = self._pins.get(path)
+            if pin and not fingerprint.same_file(pin, real_paths.locate(path)):
+                real_paths.place(path, node, pin, share=True)
+            elif now is not None and node.kind in (FILE, DIR):
+                real_paths.place(path, node, real_paths.locate(path), share=False)
+            elif now is None or now.target != node.target:
+                real_paths.place(path, node, self._copies.get(node.blob or ""), share=False)
+
+
+def _base_after(before: Base | None, now: Base) -> Base:
+    """What was seen inside the block has still been seen."""
+    base = before or now._replace(copied_out=False)
+    wanted = base._replace(guard=now.guard, listing=base.listing or now.listing)
+    if base.state == now.state:
+        wanted = wanted._replace(copy=base.copy or now.copy)
+    return wanted.having_read(now) if now.stale else wanted
+
+
+def _write_back(copy: str, path: str) -> None:
+    """In place if possible, since a handle or a program may have the file open."""
+    now = fingerprint.of(path).state
+    if now is not None and not now.same_content(fingerprint.of(copy).state):
+        try:
+            osfs.chmod(path, now.mode | 0o200)
+            osfs.copy(copy, path, in_place=True)
+            osfs.chmod(path, now.mode)
+        except OSError:
+            osfs.replace(copy, path)  # It may be torn by now. This needs no free space.

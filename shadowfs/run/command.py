@@ -1,0 +1,250 @@
+"""One run of a command: build its layer, start it there, and stage what it wrote."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from shadowfs import values
+from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.staging.shadow import Shadow
+from shadowfs.errors import InvalidValue, ShadowError, TransactionClosed, WayOut
+from shadowfs.fs import fingerprint, lock, osfs, paths
+from shadowfs.fs.fingerprint import DIR
+from shadowfs.fs.generated import GENERATED
+from shadowfs.fs.paths import PathArg
+from shadowfs.git import index
+from shadowfs.run import copying, overlay
+from shadowfs.run.layer import COPY, OVERLAY, Layer, signatures
+from shadowfs.run.originals import Originals
+from shadowfs.run.output import INDEX_AT_START, OutputStager
+
+Command = PathArg | Sequence[PathArg]
+Launch = Callable[..., "subprocess.CompletedProcess[Any]"]
+
+
+class CompletedRun(subprocess.CompletedProcess[Any]):
+    backend: str
+    notes: list[str]
+
+
+class _NoOverlay(Exception):
+    """The command has not started, so another back end may still run it."""
+
+
+def run(
+    session: Session,
+    argv: Command,
+    backend: str,
+    arguments: dict[str, Any],
+    launch: Launch = subprocess.run,
+    announce: Callable[[str], None] = lambda note: None,
+    *,
+    stage: bool = True,
+) -> CompletedRun:
+    """`launch` stands in for `subprocess.run`. Without `stage`, the writes are thrown away."""
+    values.choice(backend, "backend", ("auto", OVERLAY, COPY))
+    if osfs.simulated():
+        raise ShadowError("a real program cannot see the files of pyfakefs; use a real directory")
+    if not isinstance(argv, str | bytes | os.PathLike | Sequence) or not argv:
+        raise InvalidValue(f"give the command as a list such as ['make', 'all'], not {argv!r}")
+    if forbidden := {"user", "group", "extra_groups"}.intersection(arguments):
+        raise InvalidValue(f"run takes no {min(forbidden)}: the view is private to this user")
+    notes = []
+    if backend != COPY:
+        try:
+            return _Run(session, OVERLAY, stage).run(argv, arguments, launch, [])
+        except _NoOverlay as why:
+            if backend == OVERLAY:
+                raise ShadowError(f"no overlay, since {why}. The copy back end works.") from None
+            notes = [f"no overlay, since {why}: {copying.DIFFERS}"]
+            announce(notes[0])
+    return _Run(session, COPY, stage).run(argv, arguments, launch, notes)
+
+
+class _Run:
+    """The run's folder is locked for as long as it lasts, which tells others that it is alive."""
+
+    def __init__(self, session: Session, backend: str, stage: bool) -> None:
+        self._session = session
+        self._shadow = session.shadow
+        self._root = session.store.layout.root
+        self._backend = backend
+        self._stage = stage
+        self._name = Role.RUN.new_name()
+        self._folder = self._shadow.locate(self._name)
+        self._fd: int | None = None
+        self._since = time.monotonic()
+
+    def run(
+        self, argv: Command, arguments: dict[str, Any], launch: Launch, notes: list[str]
+    ) -> CompletedRun:
+        layer = originals = None
+        try:
+            cwd = self._session.run_locked(lambda: self._open(arguments.get("cwd")))
+            built = self._session.run_locked(self._build)
+            everything = self._stage and self._shadow.options.merge
+            originals = Originals(self._session.store.tree, built, everything=everything)
+            if self._stage:
+                originals.take_first()
+                layer = built
+            with originals.taking_more() if self._stage else nullcontext():
+                done = self._launch(built, argv, {**arguments, "cwd": cwd}, launch)
+        except _NoOverlay:
+            layer = None
+            raise
+        finally:
+            self._close(layer, originals)
+        ran = CompletedRun(argv, done.returncode, done.stdout, done.stderr)
+        ran.backend, ran.notes = self._backend, notes
+        return ran
+
+    def _open(self, cwd: PathArg | None) -> str:
+        """Gives the working directory, relative to the root."""
+        session = self._session
+        if self._stage:
+            session.require_unfrozen()
+        path = session.view.resolve("." if cwd is None else cwd)
+        if (node := session.view.get(path)) is None or node.kind != DIR:
+            session.reader.names(path)  # Raises the usual error.
+        osfs.mkdir(self._folder)
+        self._fd = os.open(self._folder, os.O_RDONLY)
+        lock.acquire(self._fd, lock.WAIT)
+        if self._backend == OVERLAY and (
+            why := overlay.obstacle(session.store.layout, self._folder)
+        ):
+            raise _NoOverlay(why)
+        self._shadow.update(
+            self._shadow.state._replace(runs=[*self._shadow.state.runs, self._name])
+        )
+        return path
+
+    def _build(self) -> Layer:
+        view = self._session.view
+        self._shadow.flush_handles()
+        if self._shadow.options.serializable:
+            self._session.reader.between_commits(self._read_everything)
+        staged = view.staged()
+        if self._backend == OVERLAY:
+            layer = overlay.build(view, self._folder, staged)
+        else:
+            layer = copying.build(view, self._folder)
+        layer.staged = signatures(view, staged)
+        if self._stage:
+            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                osfs.copy(view.tree.full(index.TOP), f"{self._folder}/{INDEX_AT_START}")
+            layer.save(view)
+        return layer
+
+    def _read_everything(self) -> None:
+        """Nobody sees what a command reads, so it counts as having read all that people write."""
+        view, pending = self._session.view, [""]
+        while pending:
+            with suppress(PermissionError):  # The command cannot read that either.
+                node = view.get(path := pending.pop())
+                self._session.reader.note(path, listing=node is not None and node.kind == DIR)
+                if node is not None and node.kind == DIR:
+                    names = set(view.names(path)) - GENERATED
+                    pending += [paths.join(path, name) for name in names]
+
+    def _launch(
+        self, layer: Layer, argv: Command, arguments: dict[str, Any], launch: Launch
+    ) -> subprocess.CompletedProcess[Any]:
+        given = arguments.get("env")
+        pairs = (os.environ if given is None else given).items()
+        env = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+        env.update(index.environment(env))
+        env.pop("SHADOWFS_TXN", None)  # That transaction cannot be seen from inside.
+        cwd = self._session.store.tree.full(arguments["cwd"])
+        if self._backend == OVERLAY:
+            arguments = {**arguments, "cwd": None, "env": {**env, "PWD": cwd}}
+            return _in_overlay(overlay.entrance(layer, self._root), cwd, argv, arguments, launch)
+        cwd = layer.locate(arguments["cwd"])
+        env.update(copying.environment(layer, cwd))
+        if isinstance(argv, str | bytes | os.PathLike):
+            argv = [argv]
+        argv = [copying.translate(layer, self._root, os.fsdecode(each)) for each in argv]
+        return launch(argv, **{**arguments, "cwd": cwd, "env": env})
+
+    def _close(self, layer: Layer | None, originals: Originals | None) -> None:
+        """If the staging fails, the folder stays, and the transaction ends with its work kept."""
+        if self._fd is None:
+            return
+        session, shadow = self._session, self._shadow
+
+        def leave() -> None:
+            if layer is not None:
+                OutputStager(session.view, layer, originals).stage()
+                shadow.save(1)
+            else:
+                with suppress(OSError):  # First, since it may be what has filled the disk.
+                    osfs.remove_tree(self._folder)
+            deadline = shadow.state.deadline
+            shadow.update(
+                shadow.state._replace(
+                    runs=[name for name in shadow.state.runs if name != self._name],
+                    deadline=deadline and deadline + time.monotonic() - self._since,
+                )
+            )
+
+        try:
+            session.run_locked(leave)
+        except OSError as error:
+            if layer is None:
+                raise
+            raise ShadowError(
+                f"what the command wrote could not be staged, and is kept: {error}",
+                way_out=WayOut.REOPEN,
+                txn_id=shadow.id,
+            ) from error
+        except TransactionClosed:
+            if layer is not None:
+                raise
+        finally:
+            lock.release(self._fd)
+        with suppress(OSError):  # A child that is still running may be adding to it.
+            osfs.remove_tree(self._folder)
+
+
+def _in_overlay(
+    enter: Callable[[], None], cwd: str, argv: Command, arguments: dict[str, Any], launch: Launch
+) -> subprocess.CompletedProcess[Any]:
+    theirs = arguments.get("preexec_fn")
+    reader, writer = os.pipe()  # subprocess does not pass on why the child failed.
+
+    def prepare() -> None:
+        try:
+            enter()
+            os.chdir(cwd)
+        except OSError as error:
+            os.write(writer, f"{error.filename} was refused ({error.strerror})".encode())
+            raise
+        if theirs is not None:
+            theirs()
+
+    try:
+        os.set_blocking(reader, False)
+        return launch(argv, **{**arguments, "preexec_fn": prepare})
+    except subprocess.SubprocessError:
+        with suppress(BlockingIOError):
+            raise _NoOverlay(os.read(reader, 4096).decode(errors="replace")) from None
+        raise
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def stage_leftovers(kept: Shadow, session: Session) -> None:
+    """Stage, in a reopened transaction, the writes of the commands that were cut off."""
+    for name in kept.state.runs:
+        if lock.is_locked(folder := kept.locate(name)):
+            raise ShadowError(f"a command of transaction {kept.id} is still running; let it end")
+        if fingerprint.lstat(folder) and (layer := Layer.load(folder)) is not None:
+            session.view.refresh()
+            OutputStager(session.view, layer).stage()
+            session.shadow.save(1)

@@ -1,0 +1,315 @@
+"""The one owner of a transaction's end.
+
+A commit passes the gate, makes an attempt, and after a conflict merges and tries again. Any other
+failure becomes a rollback. After either, with no lock held, it does what is owed.
+
+A transaction that times out or loses its process is rolled back by whoever finds it so. Its
+`Ending` then does what is owed on the background thread, if its process is still there.
+"""
+
+from __future__ import annotations
+
+import errno
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from shadowfs import values
+from shadowfs.core.commit.participant import NotYet, Participant, Veto
+from shadowfs.core.commit.protocol import Commit, receipt_of
+from shadowfs.core.lifecycle import rollback
+from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.staging import ownership, versions
+from shadowfs.core.staging.shadow import Gone
+from shadowfs.core.store.records import Record
+from shadowfs.errors import (
+    CommitError,
+    Conflict,
+    ConflictError,
+    FrontierTimeout,
+    LockTimeout,
+    PathError,
+    RecoveryError,
+    ShadowError,
+    TransactionClosed,
+    WayOut,
+    log_exception,
+)
+from shadowfs.results import Effect, Receipt
+from shadowfs.txn.background import Background
+from shadowfs.txn.messages import Messages
+
+if TYPE_CHECKING:
+    from shadowfs.effects.engine import Effects
+
+_MERGE_ATTEMPTS = 3
+_ADVICE = {
+    errno.EXDEV: " (it is a mount point or on another mount, so no rename can replace it)",
+    errno.EBUSY: " (it is a mount point, as a file bind-mounted into a container is)",
+    errno.ENOSPC: " (free some space)",
+    errno.EDQUOT: " (free some space)",
+    errno.EACCES: " (check the permissions of its directory)",
+}
+
+
+class Ending:
+    def __init__(
+        self, session: Session, background: Background, effects: Callable[[], Effects]
+    ) -> None:
+        self.session = session
+        self.shadow = session.shadow
+        self.effects = effects
+        self.unsettled: list[Effect] = []  # What was still owed after the last `finish`.
+        self.has_turn = False  # Its commit stands back for no transaction that keeps losing.
+        self.keep_conflicted = True
+        self.is_branch = False  # Only `speculate` may commit it.
+        self._background = background
+        self._ended_here = False
+
+    def _participants(self) -> list[Participant]:
+        """Each is imported only if it is needed, to keep short commands quick."""
+        joined: list[Participant] = []
+        state, view = self.shadow.state, self.session.view
+        if self.shadow.posts:
+            joined.append(Messages(view))
+        if state.git_indexes is not None:
+            from shadowfs.git.participant import Git
+            from shadowfs.run.incidental import Incidentals
+
+            joined += [Git(view), Incidentals(view)]
+        if state.gated:
+            from shadowfs.effects.participant import Calls
+
+            joined.append(Calls(self.effects(), self.session))
+        return joined
+
+    # Committing
+
+    def commit(
+        self, message: str | None, merge: bool, precondition: Callable[[], None] | None = None
+    ) -> Receipt:
+        """`precondition` runs under the transaction's lock, and may raise to leave it open."""
+        self._require_allowed(message)
+        self.session.finish_begin()
+        commit = partial(self._commit, message, merge, precondition, time.monotonic())
+        receipt = None
+        try:
+            self._background.leave_to_caller(self.shadow)
+            receipt = self.session.while_open(commit)
+            return receipt
+        finally:
+            # After a timeout nothing was ended here, so a `with` block must still raise.
+            outcome = self.shadow.outcome
+            self._ended_here = outcome is not None and outcome.get("reason") != "timeout"
+            self._finish_here(receipt)
+
+    def _require_allowed(self, message: str | None) -> None:
+        if self.is_branch:
+            raise ShadowError("a branch returns its result, and speculate commits the one it chose")
+        if message is not None:
+            values.name(message, "the message")
+
+    def _commit(
+        self,
+        message: str | None,
+        merge: bool,
+        precondition: Callable[[], None] | None,
+        started: float,
+    ) -> Receipt:
+        self.session.require_idle()
+        if precondition is not None:
+            precondition()
+        joined, state = self._participants(), self.shadow.state
+        commit = Commit(self.session.view, joined, state.message if message is None else message)
+        with ExitStack() as held:
+            try:
+                for participant in joined:
+                    participant.gate(held, started)
+                try:
+                    record = commit.attempt(has_turn=self.has_turn)
+                except ConflictError as conflict:
+                    record = self._merge_and_retry(commit, joined, state.merges(merge), conflict)
+                self.shadow.end(record)
+            except (NotYet, FrontierTimeout):
+                raise
+            except BaseException as error:
+                if (replacement := self._fail(commit, error)) is None:
+                    raise
+                raise replacement from error.__cause__ if isinstance(error, Veto) else error
+        return receipt_of(record, record["steps"])
+
+    def _merge_and_retry(
+        self, commit: Commit, joined: list[Participant], merge: bool, conflict: ConflictError
+    ) -> Record:
+        def resolve() -> bool:
+            from shadowfs.revise.merge import merge_all
+
+            gave_way = _give_way(joined)
+            return (merge and merge_all(self.session)) or gave_way
+
+        def retry() -> Record | None:
+            # Under the commit lock, so that only an outside writer can get in between.
+            rollback.end_attempt(self.shadow)
+            return commit.attempt(has_turn=True) if self.session.run_locked(resolve) else None
+
+        may_resolve = merge or any(participant.may_give_way for participant in joined)
+        for _ in range(_MERGE_ATTEMPTS if may_resolve else 0):
+            try:
+                if not self.shadow.is_there:  # A failed promotion has closed its directory.
+                    break
+                if (record := self.session.store.locked(retry, self.shadow.options.wait)) is None:
+                    break
+                return record
+            except ConflictError as error:
+                conflict = error
+        raise conflict
+
+    def _fail(self, commit: Commit, error: BaseException) -> CommitError | None:
+        """Roll back after a failed commit, unless it can be tried again. Gives a better error."""
+        shadow = self.shadow
+        if isinstance(error, RecoveryError | PathError):
+            shadow.revert()
+            return None
+        if isinstance(error, LockTimeout) or (isinstance(error, Veto) and not error.final):
+            with suppress(OSError):
+                rollback.end_attempt(shadow)
+            cause = f"nothing was applied, since {str(error).rstrip('.')}."
+            return CommitError(cause, way_out=WayOut.COMMIT_AGAIN, txn_id=shadow.id)
+        reason, keep, found = "error", True, []
+        if isinstance(error, ConflictError):
+            if keep := self.keep_conflicted:
+                error.conflicts = versions.explain(self.session.view, error.conflicts)
+            reason, found = "conflict", error.conflicts
+        if shadow.outcome is None:
+            # If even this fails, the transaction stays as it is until it times out.
+            with suppress(Gone, OSError, ShadowError):
+                if isinstance(error, Veto):
+                    shadow.update(shadow.state._replace(closing_warnings=[str(error)]))
+                store = self.session.store
+                rollback.roll_back(store, shadow, reason, keep, found, commit.traces)
+        if isinstance(error, Veto):
+            return CommitError(f"nothing was applied, and it was rolled back, since {error}")
+        if isinstance(error, OSError):
+            cause = f"the commit failed, and nothing was applied: {error}"
+            cause += _ADVICE.get(error.errno or 0, "")
+            return CommitError(cause, way_out=WayOut.REOPEN, txn_id=shadow.id)
+        return None
+
+    def conflicts(self) -> list[Conflict]:
+        """The conflicts that a commit would meet now, after those that give way."""
+        self.session.run_locked(lambda: _give_way(self._participants()))
+        return self.session.run_locked(lambda: versions.conflicts_now(self.session.view))
+
+    def rebase(self, *, for_commit: bool = False) -> list[Conflict]:
+        """Merge as a commit would. Only whoever commits a proposal may do that to one."""
+        from shadowfs.revise.merge import merge_what_merges
+
+        self.session.run_locked(lambda: _give_way(self._participants()))
+        merge = partial(merge_what_merges, self.session)
+        self.session.run_locked(merge, counts_as_op=not for_commit)
+        return self.conflicts()
+
+    # The other ends
+
+    def propose(self, message: str | None) -> None:
+        from shadowfs.revise.proposal import propose
+
+        self._require_allowed(message)
+        self._end(lambda: propose(self.session, message))
+        self._ended_here = True
+
+    def rollback(self, reason: str, *, keep: bool) -> None:
+        """Rolling back twice is no error; rolling back a commit is."""
+        try:
+            self._roll_back(reason, keep)
+        except TransactionClosed as closed:
+            if closed.reason == "committed":
+                raise
+        self._ended_here = True
+
+    def abandon(self, reason: str, *, keep: bool, conflicts: Sequence[Conflict] = ()) -> None:
+        """Roll back where an error would hide another one, or where nobody could catch it."""
+        try:
+            self._roll_back(reason, keep, conflicts)
+        except TransactionClosed:
+            pass
+        except (OSError, ShadowError):
+            log_exception(f"transaction {self.shadow.id} could not be rolled back")
+            ownership.release(self.shadow.folder)  # So whoever finds it rolls it back.
+
+    def _roll_back(self, reason: str, keep: bool, conflicts: Sequence[Conflict] = ()) -> None:
+        work = partial(rollback.roll_back, self.session.store, self.shadow, reason, keep, conflicts)
+        self._end(lambda: self.session.while_open(work))
+
+    def leave_block(self, error: BaseException | None) -> None:
+        """The end of a `with` block. Nobody is left to try again, so it never stays open."""
+        if self._ended_here:
+            return
+        if isinstance(error, ConflictError) and error.txn_id == self.shadow.id:
+            self.abandon("conflict", keep=self.keep_conflicted, conflicts=error.conflicts)
+        elif error is not None:
+            self.abandon("error", keep=False)
+        else:
+            try:
+                self.commit(None, False)
+            except BaseException as failure:
+                if self.shadow.outcome is None and not isinstance(failure, RecoveryError):
+                    timed_out = isinstance(failure, FrontierTimeout)
+                    self.abandon("timeout" if timed_out else "error", keep=True)
+                    if isinstance(failure, CommitError) and failure.way_out:
+                        failure.way_out = WayOut.REOPEN if self.shadow.has_work else WayOut.BEGIN
+                self.note_unsettled(failure)
+                raise
+        if error is not None:
+            self.note_unsettled(error)
+
+    # What is owed
+
+    def _end(self, work: Callable[[], None]) -> None:
+        try:
+            self._background.leave_to_caller(self.shadow)
+            work()
+        finally:
+            self._finish_here(None)
+
+    def _finish_here(self, receipt: Receipt | None) -> None:
+        """Do in the caller's thread what the background thread would do otherwise."""
+        try:
+            self.finish(receipt)
+        finally:
+            self._background.resume(self.shadow)
+        self._background.subscribers.deliver()
+
+    def finish(self, receipt: Receipt | None = None) -> list[Effect]:
+        """If the transaction has closed, do what is owed. Gives what is left of that."""
+        if self.shadow.is_closed:
+            self.unsettled = [e for each in self._participants() for e in each.finish(receipt)]
+            self._background.forget(self.shadow)
+        return self.unsettled
+
+    def finish_if_closed_elsewhere(self) -> None:
+        """Have `finish` called even if a timeout or another process ends the transaction."""
+        self._background.when_closed(self.shadow, self.finish)
+
+    def finish_after_calls(self) -> list[Effect]:
+        """Like `finish`, but first let the calls that are running return."""
+        if self.shadow.state.gated:
+            self.effects().wait_for_calls(self.shadow.id)
+        return self.finish()
+
+    def take_back(self, calls: Collection[str]) -> None:
+        """Compensate the calls that a savepoint or a discard has taken out of the transaction."""
+        if calls:
+            self.effects().take_back(self.session, calls)
+            self.finish()
+
+    def note_unsettled(self, error: BaseException) -> None:
+        for each in self.unsettled:
+            error.add_note(f"{each.tool} is not settled yet: see ws.effects(), id {each.id}.")
+
+
+def _give_way(joined: list[Participant]) -> bool:
+    results = [participant.give_way() for participant in joined]  # Each one gets its chance.
+    return any(results)

@@ -1,0 +1,177 @@
+"""What stands behind one `Workspace`: its store, its threads, and the ways to get a transaction."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+import shadowfs_mailbox as mail
+from shadowfs import values
+from shadowfs.core.lifecycle import begin, reaping, status
+from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.staging import ownership
+from shadowfs.core.staging.read import committed_reader
+from shadowfs.core.staging.shadow import Shadow, open_shadow
+from shadowfs.core.staging.state import Options
+from shadowfs.core.staging.view import View
+from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.store import Store
+from shadowfs.core.upkeep import overview, retention
+from shadowfs.errors import ShadowError
+from shadowfs.fs import osfs
+from shadowfs.fs.paths import PathArg
+from shadowfs.results import Status
+from shadowfs.txn.background import Background
+from shadowfs.txn.ending import Ending
+
+if TYPE_CHECKING:
+    from shadowfs.core.staging.view import Rights
+    from shadowfs.effects.engine import Effects
+    from shadowfs.effects.frontier.address import Address
+    from shadowfs.revise.diff import Diff
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(
+        self, root: PathArg, watch: bool | str, durable: bool, address: Address | None
+    ) -> None:
+        layout = Layout(root)
+        layout.ensure()
+        self.store = Store(layout, durable=durable)
+        self.background = Background(self.store)
+        self.closed = False
+        self._address = address
+        self._effects: Effects | None = None
+        self._mutex = threading.Lock()
+        self._opened_at = self.store.position()
+        self._began = False
+        if address is not None:
+            self.effects()  # A missing extra is reported now. Nothing connects until it must.
+        reaping.reap(self.store)
+        if watch and not osfs.simulated():
+            from shadowfs.watch import start
+
+            self.store.watcher = start(self.store, polling=watch == "poll")
+
+    def effects(self) -> Effects:
+        """Made on first use, since most programs never need to import it."""
+        if self._effects is None:
+            from shadowfs.effects.engine import Effects
+
+            with self._mutex:
+                self._effects = self._effects or Effects(self.store, self._address)
+        return self._effects
+
+    def close(self, reason: str) -> None:
+        """Roll back the transactions that this object owns, and keep their work."""
+        if self.closed:
+            return
+        self.closed, store = True, self.store
+        try:
+            for shadow in self.background.begun():
+                if ownership.descriptor(shadow.folder) is not None:
+                    self._ending(shadow).abandon(reason, keep=True)
+        finally:
+            for shadow in self.background.begun():
+                ownership.release(shadow.folder)
+            # Housekeeping must not hide an outcome, nor bring back a .shadowfs that was removed.
+            with suppress(OSError, ShadowError):
+                if store.watcher is not None:
+                    store.watcher.stop()
+                self.background.stop()
+                if self._effects is not None:
+                    self._effects.claims.close()
+                if store.layout.has_format() and (
+                    self._began or store.position() != self._opened_at
+                ):
+                    overview.update(store)
+                    if store.sweep_due:
+                        retention.sweep(store)
+
+    def _ending(self, shadow: Shadow) -> Ending:
+        return Ending(Session(self.store, shadow), self.background, self.effects)
+
+    def begin(self, options: Options, scopes: object = (), beside: Shadow | None = None) -> Ending:
+        """With `beside`, it is another branch of that transaction's speculation."""
+        store, wanted = self.store, []
+        if scopes not in ((), []):
+            from shadowfs.effects.scopes import listed, spelled
+
+            view = committed_reader(store).view
+            wanted = list(dict.fromkeys(spelled(view, scope) for scope in listed(scopes)))
+        epoch = beside.state.epoch if beside else None
+        ending = self._ending(begin.begin(store, options, queued=bool(wanted), epoch=epoch))
+        self._began = True
+        self.background.add(ending.shadow)
+        with _or_abandon(ending):
+            store.make_folder(mail.inbox_folder(options.agent))
+            if beside is not None:
+                self.effects().claims.add_branch(beside, ending.shadow)
+            if wanted:
+                ending.finish_if_closed_elsewhere()
+                if (wait := self.effects().queue(ending.session, wanted)) is not None:
+                    ending.session.rest_of_begin = _or_abandon(ending)(wait)
+        return ending
+
+    def attach(self, id: str) -> Ending:
+        ending = self._ending(open_shadow(self.store, status.complete_id(self.store, id)))
+        ending.session.require_open()
+        return ending
+
+    def status(self, id: str) -> Status:
+        reaping.reap(self.store, txn_id := status.complete_id(self.store, id))
+        return status.lookup(self.store, txn_id)
+
+    def reopen(self, id: str, timeout: float | None, detached: bool, drop_calls: bool) -> Ending:
+        from shadowfs.revise import reopen
+
+        kept = reopen.load(self.store, self.status(id))
+        if drop_calls:
+            reopen.drop_calls(kept)
+        reopen.require_no_calls(kept)
+        ending = self.begin(replace(kept.options, timeout=timeout, detached=detached))
+        with _or_abandon(ending):
+            reopen.move_work(kept, ending.session)
+        return ending
+
+    def begin_undo(self, id: str, agent: str, rights: Rights | None = None) -> Ending:
+        """A new transaction that stages the reverse of a commit."""
+        from shadowfs.revise import history, undo
+
+        position, record = history.find(self.store, self.status(id))
+        ending = self.begin(Options(values.name(agent, "the agent's name"), timeout=None))
+        ending.session.view.rights = rights
+        with _or_abandon(ending):
+            undo.stage(ending.session, position, record)
+        return ending
+
+    def diff(self, id: str) -> Diff:
+        from shadowfs.revise import diff, history
+
+        if (found := self.status(id)).state == "committed":
+            return diff.of_commit(self.store, history.find(self.store, found)[1])
+        return self.inspect(found, diff.of_view)
+
+    def inspect(self, found: Status, read: Callable[[View], T]) -> T:
+        """Read the work of a transaction that is open or kept."""
+        from shadowfs.revise import reopen
+
+        if found.state not in ("open", "proposed"):
+            return read(View(self.store, reopen.load(self.store, found)))
+        session = self.attach(found.id).session
+        return session.run_locked(lambda: read(session.view))
+
+
+@contextmanager
+def _or_abandon(ending: Ending) -> Iterator[None]:
+    """Around the setting up of a transaction, which nobody else could end if that failed."""
+    try:
+        yield
+    except BaseException:
+        ending.abandon("error", keep=False)
+        raise

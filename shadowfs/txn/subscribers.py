@@ -1,0 +1,55 @@
+"""Passing events to the functions that have subscribed to them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from shadowfs.core.store import events
+from shadowfs.core.store.store import Store
+from shadowfs.errors import log_exception
+from shadowfs.results import Event
+
+
+class Subscribers:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.callbacks: dict[object, tuple[Callable[[Event], object], int]] = {}  # With positions.
+        self._cursor = 0
+        self._mutex = threading.Lock()
+        self._delivery = threading.Lock()
+
+    def add(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        key, position = object(), self._store.position()
+        with self._mutex:
+            if not self.callbacks:
+                self._cursor = position
+            self.callbacks[key] = callback, position
+
+        def unsubscribe() -> None:
+            self.callbacks.pop(key, None)
+
+        return unsubscribe
+
+    def deliver(self) -> None:
+        # Whoever is delivering goes on until nothing is left, so a callback may itself commit.
+        while self.callbacks and (end := self._store.position()) != self._cursor:
+            if not self._delivery.acquire(blocking=False):
+                return
+            try:
+                start, self._cursor = self._cursor, (end := self._store.position())
+                if end < start:  # .shadowfs was removed, and positions have started again.
+                    start = 0
+                    self.callbacks = {k: (v[0], 0) for k, v in self.callbacks.items()}
+                for event in events.between(self._store, start, end):
+                    for callback, since in list(self.callbacks.values()):
+                        if event.id >= since:
+                            self._call(callback, event)
+            finally:
+                self._delivery.release()
+
+    def _call(self, callback: Callable[[Event], object], event: Event) -> None:
+        try:
+            callback(event)
+        except Exception:
+            log_exception(f"a subscriber failed on {event.type}")
