@@ -6,7 +6,7 @@ import pytest
 
 import shadowfs
 from shadowfs import LimitError, RecoveryError, ShadowError, TransactionClosed
-from tests.core.test_paths import EVERY
+from tests.fs.test_paths import EVERY
 from tests.support import contents, populate, snapshot
 
 

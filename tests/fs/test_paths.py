@@ -11,7 +11,7 @@ import pytest
 import shadowfs
 from shadowfs import ConflictError, PathError
 from tests import mounts
-from tests.core.test_files import play
+from tests.core.staging.test_files import play
 from tests.support import contents, populate, snapshot
 
 CONTENT = [

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from shadowfs import ConflictError, PathError
-from tests.core.test_files import TREE, Direct, assert_same_as_direct, play
+from tests.core.staging.test_files import TREE, Direct, assert_same_as_direct, play
 from tests.support import contents, populate, snapshot
 
 

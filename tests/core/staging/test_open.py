@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.core.test_files import Direct, play
+from tests.core.staging.test_files import Direct, play
 from tests.support import contents, populate
 
 

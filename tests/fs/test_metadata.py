@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import shadowfs
-from tests.core.test_files import play
+from tests.core.staging.test_files import play
 from tests.support import NOBODY, contents, in_child, populate, snapshot, unprivileged
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user, and so root")

@@ -7,7 +7,7 @@ import pytest
 
 import shadowfs
 from shadowfs import ConflictError
-from tests.core.test_files import TREE, Direct, play
+from tests.core.staging.test_files import TREE, Direct, play
 from tests.support import contents, populate, snapshot
 
 

@@ -10,7 +10,7 @@ import pytest
 import shadowfs
 from shadowfs import CommitError, PathError, ShadowError
 from tests import mounts
-from tests.core.test_files import TREE, play
+from tests.core.staging.test_files import TREE, play
 from tests.support import contents, populate, snapshot, unprivileged
 
 WORK = "write a 1; rm b; mv d lib; write new/f 2; chmod e/z 600"
