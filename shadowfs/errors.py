@@ -1,7 +1,5 @@
 """The error tree. The type of an error says whether trying again can help."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field

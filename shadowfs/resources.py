@@ -3,8 +3,6 @@
 The memory and mailbox packages import nothing from here, and name their own resources.
 """
 
-from __future__ import annotations
-
 FILE, MEMORY, SHARED, MESSAGE, CALL = "fs:", "mem:", "shared:", "msg:", "call:"
 
 

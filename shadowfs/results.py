@@ -1,7 +1,5 @@
 """The records that the public API returns."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable, Iterable, MutableMapping
-from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from shadowfs import values
@@ -68,12 +67,7 @@ class Transaction:
         callers.entered[self.id] = callers.caller()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         callers.entered.pop(self.id, None)
         self._ending.leave_block(error)
 
@@ -86,12 +80,7 @@ class Transaction:
             )
         return self.__enter__()
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         from shadowfs.effects.bridge import in_thread, remember_loop
 
         remember_loop(self._session.shadow)

@@ -1,7 +1,5 @@
 """Checks on arguments, and on the JSON values that memory and messages hold."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import math

@@ -126,7 +126,7 @@ class Workspace:
     ) -> T:
         """Run `fn(txn)` and commit, starting again on a conflict or on an error in `retry_on`.
 
-        From the third attempt on, other commits to what it needs stand back for a moment. Await
+        From the third attempt on, other commits to what it needs wait for a moment. Await
         it if `fn` is async.
         """
         if not callable(fn):
@@ -237,7 +237,7 @@ class Workspace:
         return self._live().effects().resume()
 
     def resolve_effect(self, id: str, outcome: str = "done") -> None:
-        """Settle a call on your word: it is "done", or you "drop" it, or "retry" it."""
+        """Say what became of an unsettled call: it is "done", or you "drop" it, or "retry" it."""
         self._live().effects().resolve(id, outcome)
 
     # History

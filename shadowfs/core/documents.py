@@ -1,7 +1,5 @@
 """The staging protocol of memstore and mailbox: small JSON files inside `.shadowfs`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Owners, modes and extended attributes: what a file keeps, and what a new one inherits."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -18,7 +16,7 @@ _BOUND_TO_CONTENT = {"security.capability", "security.ima", "security.evm"}
 _NOT_ALLOWED = {errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 
-class Heritage(NamedTuple):
+class Inherited(NamedTuple):
     """What a directory hands to the files that are created in it."""
 
     gid: int | None
@@ -73,10 +71,10 @@ def carry(source: str, path: str, current: os.stat_result) -> list[str]:
     return lost
 
 
-def heritage(directory: str) -> Heritage:
+def inherited_from(directory: str) -> Inherited:
     info = os.lstat(directory)
     has_acl = _DEFAULT_ACL in native.listxattr(directory)
-    return Heritage(
+    return Inherited(
         info.st_gid if info.st_mode & stat.S_ISGID else None,
         native.getxattr(directory, _DEFAULT_ACL) if has_acl else None,
     )
@@ -84,11 +82,11 @@ def heritage(directory: str) -> Heritage:
 
 def hand_down(source: str, path: str) -> None:
     """Have what is created in `path` get the modes that it would get in `source`."""
-    if (acl := heritage(source).acl) is not None:
+    if (acl := inherited_from(source).acl) is not None:
         osfs.setxattr(path, _DEFAULT_ACL, acl)
 
 
-def inherit(parent: Heritage, path: str, mode: int, *, directory: bool) -> int:
+def inherit(parent: Inherited, path: str, mode: int, *, directory: bool) -> int:
     """Treat `path` as if it had been created under `parent`, and give the mode it would have."""
     if parent.acl is not None:
         osfs.setxattr(path, _ACCESS_ACL, parent.acl)

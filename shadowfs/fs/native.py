@@ -1,7 +1,5 @@
 """System calls that Python's `os` lacks on some platform. ctypes is imported on first use."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

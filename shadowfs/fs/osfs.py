@@ -5,8 +5,6 @@ them. Callers write `osfs.link(...)`, never `from osfs import link`, so that the
 stand in for any one call.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -16,6 +14,9 @@ from contextlib import suppress
 from types import ModuleType
 
 from shadowfs.fs import native
+
+with suppress(ImportError):  # Opening a workspace reports an unsupported platform.
+    import fcntl
 
 MUTATING = (
     "create",
@@ -74,8 +75,6 @@ def clone(source_fd: int, fd: int) -> bool:
     """Share the source's blocks, where the file system has reflinks."""
     if sys.platform != "linux" or simulated():
         return False
-    import fcntl
-
     try:
         fcntl.ioctl(fd, _FICLONE, source_fd)
     except OSError:
@@ -135,8 +134,6 @@ def removexattr(path: str, name: str) -> None:
 def fsync(fd: int) -> None:
     # A failed fsync may have dropped the dirty pages, so no caller ever tries it again.
     if sys.platform == "darwin" and not simulated():
-        import fcntl
-
         fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
     else:
         os.fsync(fd)

@@ -4,8 +4,6 @@ Inside the engine a path is relative to the root, with `/` between names and no 
 parents. The root itself is the empty string.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Callable, Iterator

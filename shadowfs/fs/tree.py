@@ -1,7 +1,5 @@
 """The real directory, looked at without following symlinks."""
 
-from __future__ import annotations
-
 import os
 import stat
 

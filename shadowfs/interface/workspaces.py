@@ -103,7 +103,7 @@ class WorkspaceControl:
 
     def warnings(self) -> list[str]:
         """What needs a person's attention, besides the transactions."""
-        found = status.notes(self._store)
+        found = status.held_notes(self._store)
         if self.names("effects") and (owed := self._engine.effects().listing()):
             found.append(f"{len(owed)} tool calls are unsettled; {WayOut.LIST_CALLS.value}")
         return found

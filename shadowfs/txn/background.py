@@ -1,7 +1,5 @@
 """A workspace's background thread: timeouts, dead processes, subscribers and retention."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

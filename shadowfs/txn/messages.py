@@ -1,7 +1,5 @@
 """The part that messages play in a commit: they get their place only under its lock."""
 
-from __future__ import annotations
-
 import os
 
 import shadowfs_mailbox as mail

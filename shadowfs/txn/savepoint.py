@@ -1,7 +1,5 @@
 """A block whose staged work and calls are taken back if it raises."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 from typing import Any

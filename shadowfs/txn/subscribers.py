@@ -1,7 +1,5 @@
 """Passing events to the functions that have subscribed to them."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 
@@ -43,13 +41,10 @@ class Subscribers:
                     self.callbacks = {k: (v[0], 0) for k, v in self.callbacks.items()}
                 for event in events.between(self._store, start, end):
                     for callback, since in list(self.callbacks.values()):
-                        if event.id >= since:
-                            self._call(callback, event)
+                        try:
+                            if event.id >= since:
+                                callback(event)
+                        except Exception:
+                            log_exception(f"a subscriber failed on {event.type}")
             finally:
                 self._delivery.release()
-
-    def _call(self, callback: Callable[[Event], object], event: Event) -> None:
-        try:
-            callback(event)
-        except Exception:
-            log_exception(f"a subscriber failed on {event.type}")

@@ -3,8 +3,6 @@
 The methods are called in the order in which they stand here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import ExitStack
 

@@ -1,7 +1,5 @@
 """Turning staged work into a plan whose new versions are ready to promote."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -40,7 +38,7 @@ class PreparedPlan:
         self._shadow = view.shadow
         self.staged = staged
         self._write = write
-        self._heritage: dict[str, metadata.Heritage] = {}
+        self._inherited: dict[str, metadata.Inherited] = {}
         self._wanted: dict[str, Wanted] = {}
         self._texts: dict[str, bytes] = {}
         self._text_bytes = 0
@@ -110,7 +108,7 @@ class PreparedPlan:
             osfs.mkdir(full := self._shadow.locate(source))
             internal = base.label is not None
             state = self._apply_metadata(path, node, full, state, os.lstat(full), internal=internal)
-            self._heritage[path] = metadata.heritage(full)
+            self._inherited[path] = metadata.inherited_from(full)
         return Wanted(state, source, label=base.label)
 
     def _apply_metadata(
@@ -120,7 +118,7 @@ class PreparedPlan:
         if node.origin is not None and not internal:
             self._carry(path, node.origin, full, info)
         elif not internal:
-            parent = self._heritage_of(paths.parent(path))
+            parent = self._inherited_from(paths.parent(path))
             mode = metadata.inherit(parent, full, node.mode, directory=node.kind == DIR)
             state = state._replace(mode=mode) if node.inherits else state
         if fingerprint.mode_of(os.lstat(full)) != shadow_mode(state):
@@ -156,13 +154,15 @@ class PreparedPlan:
             for lost in metadata.carry(self._view.tree.full(origin), full, info):
                 self.warnings.append(f"{path}: this user may not keep its {lost}")
 
-    def _heritage_of(self, directory: str) -> metadata.Heritage:
-        if directory not in self._heritage:
+    def _inherited_from(self, directory: str) -> metadata.Inherited:
+        if directory not in self._inherited:
             try:
-                self._heritage[directory] = metadata.heritage(self._view.tree.full(directory))
+                self._inherited[directory] = metadata.inherited_from(
+                    self._view.tree.full(directory)
+                )
             except (FileNotFoundError, NotADirectoryError):  # That will be a conflict.
-                return metadata.Heritage(None, None)
-        return self._heritage[directory]
+                return metadata.Inherited(None, None)
+        return self._inherited[directory]
 
     def _pack_texts(self) -> None:
         """History needs a copy: the file itself goes to the tree, where anyone may write to it."""

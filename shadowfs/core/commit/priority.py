@@ -1,10 +1,8 @@
-"""Priority for work that keeps losing, so that nobody starves.
+"""Priority for a transaction that keeps conflicting, so that nobody starves.
 
 One retrying transaction at a time holds the turn and names the paths that it needs. Other commits
-to those paths stand back for a bounded time. Only fairness rests on this, never safety.
+to those paths wait for a bounded time. Only fairness depends on this, never safety.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -19,10 +17,6 @@ _QUEUE_SECONDS = 20.0
 YIELD_SECONDS = 2.0
 
 
-def _path(layout: Layout) -> str:
-    return f"{layout.state}/turn"
-
-
 class Turn:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -35,7 +29,7 @@ class Turn:
     def claim(self, wanted: Collection[str]) -> None:
         with suppress(OSError):
             if self._fd is None:
-                self._fd = osfs.create(_path(self._layout), 0o600, os.O_RDWR)
+                self._fd = osfs.create(self._layout.turn, 0o600, os.O_RDWR)
                 if not lock.acquire(self._fd, _QUEUE_SECONDS):
                     self.release()
                     return
@@ -50,10 +44,10 @@ class Turn:
 
 def is_wanted(layout: Layout, changed: Iterable[str]) -> bool:
     """Whether the holder of the turn needs one of these paths."""
-    if not lock.is_locked(_path(layout)):
+    if not lock.is_locked(layout.turn):
         return False
     try:
-        wanted = set(json.loads(osfs.read(_path(layout)).partition(b"\n")[0]))
+        wanted = set(json.loads(osfs.read(layout.turn).partition(b"\n")[0]))
     except (OSError, ValueError):  # It is being written.
         return False
     return any(

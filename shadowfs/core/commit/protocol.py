@@ -8,8 +8,6 @@ Invariants, which docs/invariants.md explains:
 4. The record stays the journal's last until the tree is durably all new, or all old.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import time
@@ -202,8 +200,9 @@ class Commit:
         if os.path.isdir(store.layout.folder("history", txn_id)):
             return  # It was interrupted after its last step.
         self._restored = sorted(reached)
+        steps = [step for step in steps if step.path in reached]
         try:
-            recovery.take_back(store.layout, store.journal, store.tree, txn_id, steps, reached)
+            recovery.take_back(store.layout, store.journal, store.tree, txn_id, steps)
         except OSError as second:
             raise recovery.unfinished_error(txn_id, second) from error
         if isinstance(error, Raced):

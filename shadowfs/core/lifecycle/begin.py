@@ -1,7 +1,5 @@
 """Beginning a transaction."""
 
-from __future__ import annotations
-
 import os
 import time
 from contextlib import suppress

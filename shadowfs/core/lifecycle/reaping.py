@@ -1,7 +1,5 @@
 """Closing the transactions that have timed out, lost their process, or lost their log."""
 
-from __future__ import annotations
-
 import os
 import time
 from contextlib import suppress
@@ -56,10 +54,10 @@ def _lost_its_move(store: Store, folder: str, state: TransactionState) -> bool:
     if state.id in store.searched_for or ownership.has_owner(folder):
         return False
     active = store.tail().base
-    since = max(state.since, [active, *store.journal.bases(active)][-1])
-    if (record := status.find_ending(store, state.id, since)) is None:
+    since = max(state.since, [active, *store.journal.archived_positions(active)][-1])
+    if (record := status.find_commit(store, state.id, since)) is None:
         store.searched_for.add(state.id)
-    return record is not None and record["t"] == "commit"
+    return record is not None
 
 
 def _reap_without_log(store: Store, txn_id: str) -> None:

@@ -1,7 +1,5 @@
 """Recording a rollback. It works on a full disk, and while somebody holds the commit lock."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Working in an open transaction. Each call is made under its lock, and is whole."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterable

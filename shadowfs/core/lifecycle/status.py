@@ -98,14 +98,17 @@ def lookup(store: Store, txn_id: str) -> Status:
     return store.consistent(read)
 
 
+def _current_ids(store: Store) -> set[str]:
+    return {txn_id for place in ("open", "aborting", "kept") for txn_id in store.layout.ids(place)}
+
+
 def current(store: Store) -> list[Status]:
     """The transactions that are open, proposed or kept, oldest first."""
-    ids = {txn_id for place in ("open", "aborting", "kept") for txn_id in store.layout.ids(place)}
-    found = (_of_folder(store, txn_id) for txn_id in ids)
+    found = (_of_folder(store, txn_id) for txn_id in _current_ids(store))
     return sorted(filter(None, found), key=lambda status: status.created_at)
 
 
-def notes(store: Store) -> list[str]:
+def held_notes(store: Store) -> list[str]:
     """Why directories that no transaction accounts for any more are being kept."""
     found = []
     for place in ("history", "kept"):
@@ -137,7 +140,7 @@ def complete_id(store: Store, prefix: object) -> str:
         raise _unknown(prefix)
     if len(prefix) == ID_LENGTH:
         return prefix
-    ids = {txn_id for place in ("open", "aborting", "kept") for txn_id in store.layout.ids(place)}
+    ids = _current_ids(store)
     named = store.journal.search(b'"id":"%s' % prefix.encode(), 0, store.position())
     ids.update(record["id"] for record in named if record["t"] in _ENDINGS)
     matches = sorted(txn_id for txn_id in ids if txn_id.startswith(prefix))

@@ -1,7 +1,5 @@
 """The names in a transaction's directory. A blob's first letters give its role."""
 
-from __future__ import annotations
-
 import os
 from enum import StrEnum
 

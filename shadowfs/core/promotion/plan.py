@@ -106,8 +106,8 @@ def build(wanted: Mapping[str, Wanted], current: Mapping[str, State | None]) -> 
         if old is not None and new is not None and old.same_content(new):
             if old.kind == DIR or not (want.moved or want.forced or path in vacated):
                 # A read-only directory stays in the plan, to be opened for its children.
-                shut = old.kind == DIR and old.mode & OWNER_ALL != OWNER_ALL
-                if old.mode != new.mode or shut:
+                read_only = old.kind == DIR and old.mode & OWNER_ALL != OWNER_ALL
+                if old.mode != new.mode or read_only:
                     steps.append(Step(path, old, new, label=want.label))
                 continue
         source = want.source

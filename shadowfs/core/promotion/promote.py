@@ -5,8 +5,6 @@ children, set modes. A new name is made by a hard link, which never overwrites. 
 swapped by `os.replace`, with one look at it immediately before.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -47,7 +45,7 @@ class Promotion:
     def run(self, steps: Sequence[Step], skipped: list[Step] | None = None) -> None:
         """Raises `Raced` at a path that is not as seen, or else adds it to `skipped`."""
         passes: list[tuple[Callable[[Step, int, str], None], list[Step]]] = [
-            (self._open_up, [step for step in steps if _is_shut(step)]),
+            (self._make_writable, [step for step in steps if _is_read_only_directory(step)]),
             (self._remove, [step for step in reversed(steps) if step.removes]),
             (self._insert, [step for step in steps if step.source]),
             (self._set_mode, [step for step in reversed(steps) if _needs_mode(step)]),
@@ -105,7 +103,7 @@ class Promotion:
             if not linked.still(os.lstat(name, dir_fd=at)):
                 raise Raced(step)
 
-    def _open_up(self, step: Step, at: int, name: str) -> None:
+    def _make_writable(self, step: Step, at: int, name: str) -> None:
         assert step.old is not None
         _chmod(step, at, name, DIR, shadow_mode(step.old))
 
@@ -146,7 +144,7 @@ def _chmod(step: Step, at: int, name: str, kind: str, mode: int) -> None:
         osfs.chmod(name, mode, at)
 
 
-def _is_shut(step: Step) -> bool:
+def _is_read_only_directory(step: Step) -> bool:
     return step.old is not None and step.old.kind == DIR and shadow_mode(step.old) != step.old.mode
 
 

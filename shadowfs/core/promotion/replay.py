@@ -4,8 +4,6 @@ Each path is judged by its hash against the plan's old and new ones, so a replay
 interrupted and repeated. A path that matches neither was edited by somebody, and is left alone.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 
@@ -32,9 +30,8 @@ def _replay(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> 
     # After a power cut a new directory may hold its files before it has its own name. They come
     # into sight only with the first pass.
     skipped = _pass(tree, folder, steps, verify=verify)
-    return skipped and _pass(
-        tree, folder, sorted(skipped, key=lambda step: step.path), verify=verify
-    )
+    skipped.sort(key=lambda step: step.path)
+    return skipped and _pass(tree, folder, skipped, verify=verify)
 
 
 def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> list[Step]:

@@ -7,7 +7,7 @@ journal shows a change between begin() and the transaction's first use of the pa
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from shadowfs import resources
@@ -66,7 +66,7 @@ def _since(writes: Mapping[str, list[Write]], path: str, position: int) -> list[
 
 
 class ConflictCheck:
-    """One look at the real tree on behalf of a transaction."""
+    """Compares a transaction's bases with the real tree, once. `found` has the conflicts."""
 
     def __init__(self, view: View, recent: RecentCommits) -> None:
         self._view = view
@@ -114,9 +114,8 @@ class ConflictCheck:
         writes = _since(self._recent.to_path, path, base.since)
         if writes and (base.stale or writes[0].old != base.state):
             return _difference(writes[0].old, now.state)
-        if (base.stale and not self._only_relinked(path, base)) or self._vanished_unseen(
-            path, base
-        ):
+        changed_early = base.stale and not self._only_relinked(path, base)
+        if changed_early or self._deleted_before_use(path, base):
             return "modified" if now.state else "deleted"
         unreadable = now.state is not None and now.state.digest == UNREADABLE
         if (self._shadow.options.strict_mtime or unreadable) and now.mtime != base.seen.mtime:
@@ -130,7 +129,7 @@ class ConflictCheck:
             ctime = self._recent.relinked[path, ctime]
         return bool(ctime < self._shadow.state.stamp <= base.seen.ctime)
 
-    def _vanished_unseen(self, path: str, base: Base) -> bool:
+    def _deleted_before_use(self, path: str, base: Base) -> bool:
         """Whether another process's watcher saw an absent path go, after begin()."""
         state = self._shadow.state
         if base.state is not None or state.watcher is not None:
@@ -156,11 +155,13 @@ class ConflictCheck:
         names = self._view.tree.names(path)
         writes = _since(self._recent.in_directory, path, base.since)
         renamed = [write for write in writes if write.old is None or write.new is None]
-        early = base.stale and (bool(renamed) or not writes or self._has_stranger(path, names))
+        early = base.stale and (
+            bool(renamed) or not writes or self._has_outside_change(path, names)
+        )
         if early or fingerprint.listing_digest(names) != base.listing:
             self._add(path, "entries added or removed", now, base.since, renamed[-1:])
 
-    def _has_stranger(self, path: str, names: list[str]) -> bool:
+    def _has_outside_change(self, path: str, names: list[str]) -> bool:
         """Whether something in a directory changed after begin(), and no commit accounts for it."""
         for name in names:
             child = paths.join(path, name)
@@ -200,14 +201,6 @@ def _difference(old: State | None, new: State | None) -> str:
     if old.kind != new.kind:
         return "replaced"
     return "mode changed" if old.same_content(new) and old.mode != new.mode else "modified"
-
-
-def among(view: View, recent: RecentCommits, chosen: Iterable[str]) -> dict[str, Conflict]:
-    """The conflicts on some paths that were just read."""
-    check = ConflictCheck(view, recent)
-    for path in chosen:
-        check.path(path, None)
-    return check.found
 
 
 def check_now(view: View) -> ConflictCheck:

@@ -1,7 +1,5 @@
 """Copying part of the view out as real files, for `txn.path()`."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """A live process holds a lock on each transaction's directory that it owns."""
 
-from __future__ import annotations
-
 import os
 
 from shadowfs.fs import lock

@@ -71,12 +71,13 @@ class Reader:
 
     def _validate(self) -> None:
         if self._noted:
-            found = conflicts.among(self.view, self._recent, sorted(self._noted))
-            if found:
-                for conflict_path in found:  # So that the commit fails even if it changes back.
-                    base = self._shadow.bases[conflict_path]
-                    self._shadow.set("bases", conflict_path, base._replace(stale=True))
-                raise ConflictError(list(found.values()), self._shadow.id)
+            check = conflicts.ConflictCheck(self.view, self._recent)
+            for path in sorted(self._noted):
+                check.path(path, None)
+            for path in check.found:  # So that the commit fails even if it changes back.
+                self._shadow.set("bases", path, self._shadow.bases[path]._replace(stale=True))
+            if check.found:
+                raise ConflictError(list(check.found.values()), self._shadow.id)
 
     def note(self, path: str, label: str | None = None, *, listing: bool = False) -> None:
         """Under serializable isolation, have a look at a path checked now and at commit."""

@@ -5,8 +5,6 @@ the staged view. At or below an exposed path that layer is the whole truth. Else
 is one that a program put beside its output, and it counts as staged too.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 

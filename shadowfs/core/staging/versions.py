@@ -1,7 +1,5 @@
 """Finding the bytes of a version of a file, wherever they still are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace

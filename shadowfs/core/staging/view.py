@@ -41,17 +41,17 @@ class View:
         self.followed: list[str] = []  # The symlinks that the last `resolve` went through.
         self.unseen: set[str] = set()  # Files that a program wrote over without having a copy.
         self.rights: Rights | None = None
-        self._looks: dict[str, os.stat_result | None] = {}
+        self._stats: dict[str, os.stat_result | None] = {}
 
     def refresh(self) -> None:
         """Forget what the real tree looked like during the last operation."""
-        self._looks = {}
+        self._stats = {}
 
     def _real(self, path: str) -> os.stat_result | None:
-        looks = self._looks
-        if path not in looks:
-            looks[path] = self.tree.lstat(path) if self._is_real_dir(paths.parent(path)) else None
-        return looks[path]
+        stats = self._stats
+        if path not in stats:
+            stats[path] = self.tree.lstat(path) if self._is_real_dir(paths.parent(path)) else None
+        return stats[path]
 
     def _is_real_dir(self, path: str) -> bool:
         """Whether the real tree shows through at this directory."""
@@ -66,14 +66,14 @@ class View:
 
     def get(self, path: str) -> Node | None:
         if not self.shadow.exposed:
-            return self._beneath(path)
+            return self._without_real_paths(path)
         upper = self.real_paths.get(path)
         if self.real_paths.covers(path) or (upper and upper.kind != DIR):
             return upper
-        lower = self._beneath(path)
+        lower = self._without_real_paths(path)
         return lower if upper is None or (lower and lower.kind == DIR) else upper
 
-    def _beneath(self, path: str) -> Node | None:
+    def _without_real_paths(self, path: str) -> Node | None:
         if (node := self.shadow.nodes.get(path)) is not None:
             return None if node.kind == GONE else node
         if (info := self._real(path)) is None:
@@ -157,7 +157,7 @@ class View:
     def touch(self, path: str, label: str | None = None) -> Base:
         """A path's base, which is taken now if this is the first touch."""
         if (base := self.shadow.bases.get(path)) is None:
-            base = self._look(path, label, keep=False)
+            base = self._read_base(path, label, keep=False)
             self.shadow.set("bases", path, base)
         return base
 
@@ -171,11 +171,13 @@ class View:
         if first is not None and first.read and not latest:
             # What it stages may come from either version, even if the first one comes back.
             if self._is_new_version(path, first):
-                now = self._look(path, label, keep=label is None, known=first)._replace(read=True)
+                now = self._read_base(path, label, keep=label is None, known=first)._replace(
+                    read=True
+                )
                 first = first._replace(stale=True).having_read(now)
                 self.shadow.set("bases", path, first)
             return first
-        base = self._look(path, label, keep=label is None, known=first)._replace(read=True)
+        base = self._read_base(path, label, keep=label is None, known=first)._replace(read=True)
         if first is not None:
             if first.state == base.state:
                 base = first._replace(copy=base.copy, read=True)
@@ -194,7 +196,9 @@ class View:
         )
         return path not in self.shadow.nodes and now.state not in (base.state, *dict(base.also))
 
-    def _look(self, path: str, label: str | None, *, keep: bool, known: Base | None = None) -> Base:
+    def _read_base(
+        self, path: str, label: str | None, *, keep: bool, known: Base | None = None
+    ) -> Base:
         state = self.shadow.state
         real = None if known is None and self.real_paths.covers(path) else self._real(path)
         keep = keep or (label is None and self.shadow.options.merge)
@@ -301,7 +305,7 @@ class View:
         scaffolding = {above for path in shadow.exposed for above in paths.ancestors(path)}
         for path, node in self.real_paths.walk():
             if not self.real_paths.covers(path):
-                lower = self._beneath(path)
+                lower = self._without_real_paths(path)
                 if node.kind == DIR and path in scaffolding and path not in shadow.nodes:
                     continue
                 if lower is not None and lower.kind == DIR == node.kind:
@@ -317,7 +321,7 @@ class View:
             if path in staged or state is None or not self._is_unchanged(node, state):
                 fresh = state is None and path not in shadow.nodes
                 staged[path] = node._replace(origin=None) if fresh else node
-        self._clear_beneath(staged)
+        self._remove_children(staged)
         return staged
 
     def _is_unchanged(self, node: Node, state: fingerprint.State) -> bool:
@@ -325,7 +329,7 @@ class View:
             return fingerprint.of(self.content(node)).state == state
         return (node.kind, node.mode, node.target or "") == (state.kind, state.mode, state.digest)
 
-    def _clear_beneath(self, staged: dict[str, Node]) -> None:
+    def _remove_children(self, staged: dict[str, Node]) -> None:
         """A directory that a program removed or replaced takes everything in it along."""
         for path, node in list(staged.items()):
             state = self.shadow.bases[path].state

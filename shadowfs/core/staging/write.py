@@ -230,16 +230,16 @@ class Stager:
         node = self._existing(path := self.locate(given, follow=False))
         if node.kind == DIR and path and not recursive and self.view.names(path):
             raise OSError(errno.ENOTEMPTY, "Directory not empty; delete it recursively", path)
-        doomed = self._removable(path)
-        for below, node in doomed:
+        going = self._removable(path)
+        for below, node in going:
             if node.kind == DIR and self.view.names(below):
                 self._require_access(below, node, os.W_OK | os.X_OK)
-        self._remove(doomed)
-        for _, node in doomed:
+        self._remove(going)
+        for _, node in going:
             self._shadow.orphan(node)
 
-    def _remove(self, doomed: list[tuple[str, Node]]) -> None:
-        for path, _ in reversed(doomed):
+    def _remove(self, going: list[tuple[str, Node]]) -> None:
+        for path, _ in reversed(going):
             self.view.put(path, REMOVED)
 
     def rename(self, source: object, destination: object) -> None:

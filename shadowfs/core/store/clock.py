@@ -1,7 +1,5 @@
 """Stamps from the file system's own clock, which is the one that sets ctimes."""
 
-from __future__ import annotations
-
 import os
 import time
 

@@ -3,8 +3,6 @@
 The count is the length of a file, and an append tells its writer where it landed.
 """
 
-from __future__ import annotations
-
 import os
 
 from shadowfs.core.store.layout import Layout
@@ -12,7 +10,7 @@ from shadowfs.fs import osfs
 
 
 def take(layout: Layout, skip: int = 0) -> int:
-    fd = osfs.create(path(layout), 0o600, os.O_WRONLY | os.O_APPEND)
+    fd = osfs.create(layout.epochs, 0o600, os.O_WRONLY | os.O_APPEND)
     try:
         osfs.write_all(fd, bytes(skip + 1))
         return os.lseek(fd, 0, os.SEEK_CUR) or os.fstat(fd).st_size  # pyfakefs's gives None.
@@ -24,7 +22,3 @@ def raise_to(layout: Layout, epoch: int) -> None:
     """The count is seldom flushed, so after a power cut it may be behind an epoch in use."""
     if (behind := epoch - take(layout)) > 0:
         take(layout, behind)
-
-
-def path(layout: Layout) -> str:
-    return f"{layout.state}/epochs"

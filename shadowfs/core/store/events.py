@@ -1,7 +1,5 @@
 """Events, which are the journal's records as users see them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What is done to a transaction's directory as a whole: flush, hold, finish and discard it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import suppress

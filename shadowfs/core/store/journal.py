@@ -9,8 +9,6 @@ counted from the workspace's creation. `journal` holds the newest records; full 
 It is how a journal that was cut afterwards is told from an append that never finished.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -66,11 +64,8 @@ class Journal:
         if known is not None and known[0] == token:
             return known[1]
         last = self.last_commit()
-        fd = os.open(self._layout.journal, os.O_RDONLY)
-        try:
-            tail = self._read_tail(fd, last)
-        finally:
-            os.close(fd)
+        with open(self._layout.journal, "rb", buffering=0) as file:
+            tail = self._read_tail(file.fileno(), last)
         if not tail.torn and (tail.txn_id is None or (last and last.end == tail.end)):
             self._known = token, tail
         return tail
@@ -106,13 +101,10 @@ class Journal:
 
     def last_commit(self) -> LastCommit | None:
         try:
-            fd = os.open(self._layout.last_commit, os.O_RDONLY)
+            with open(self._layout.last_commit, "rb") as file:
+                record = records.decode(file.readline(_HEADER_BYTES))
         except FileNotFoundError:
             return None
-        try:
-            record = records.decode(os.read(fd, _HEADER_BYTES).partition(b"\n")[0] + b"\n")
-        finally:
-            os.close(fd)
         return LastCommit(*record["mark"]) if record and record["t"] == "mark" else None
 
     def append(self, record: Record, flush: Callable[[], None] | None = None) -> None:
@@ -148,13 +140,10 @@ class Journal:
 
     def cut(self, position: int) -> None:
         """Durably drop everything from a position in the active segment."""
-        fd = os.open(self._layout.journal, os.O_RDWR)
-        try:
-            self._known = None
+        with open(self._layout.journal, "r+b", buffering=0) as file:
+            self._known, fd = None, file.fileno()
             osfs.truncate(fd, position - self._header(fd)["position"])
             osfs.fsync(fd)
-        finally:
-            os.close(fd)
 
     def forget_last_commit(self, txn_id: str) -> None:
         if (last := self.last_commit()) is not None and last.txn_id == txn_id:
@@ -179,7 +168,7 @@ class Journal:
     def archived(self, base: int) -> str:
         return f"{self._layout.archive}/{base:020d}"
 
-    def bases(self, active: int) -> list[int]:
+    def archived_positions(self, active: int) -> list[int]:
         """The positions of the archived segments, oldest first."""
         names = [name for name in self._layout.ids("archive") if name.isdigit()]
         return sorted(base for base in map(int, names) if base < active)
@@ -188,16 +177,13 @@ class Journal:
         self, start: int, end: int, *, backwards: bool = False
     ) -> Iterator[tuple[int, bytes]]:
         """The bytes between two positions that still exist, a segment at a time."""
-        fd = os.open(self._layout.journal, os.O_RDONLY)
-        try:
-            active = self._header(fd)["position"]
+        with open(self._layout.journal, "rb", buffering=0) as file:
+            active = self._header(fd := file.fileno())["position"]
             offset = max(start, active)
             newest = records.read_at(fd, offset - active, end - offset) if end > offset else b""
-        finally:
-            os.close(fd)
         if backwards:
             yield offset, newest
-        bases = self.bases(active) if start < active else []
+        bases = self.archived_positions(active) if start < active else []
         spans = list(zip(bases, [*bases[1:], active], strict=False))
         for base, following in reversed(spans) if backwards else spans:
             if following > start and base < end:

@@ -1,7 +1,5 @@
 """Where everything lives inside `.shadowfs`, and how that directory comes to be."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time
@@ -39,6 +37,8 @@ class Layout:
         self.lock = f"{self.state}/lock"
         self.journal = f"{self.state}/journal"
         self.last_commit = f"{self.state}/journal.last"
+        self.epochs = f"{self.state}/epochs"
+        self.turn = f"{self.state}/turn"
         self.archive = f"{self.state}/archive"
 
     def folder(self, place: str, txn_id: str) -> str:

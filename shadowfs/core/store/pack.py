@@ -1,8 +1,8 @@
 """Many small copies in one append-only file, which costs far less than a file for each."""
 
-from __future__ import annotations
-
 import os
+from contextlib import suppress
+from itertools import accumulate
 
 from shadowfs.core.promotion.plan import Span
 from shadowfs.core.store import records
@@ -22,23 +22,15 @@ def add(path: str, *copies: bytes) -> list[Span]:
         osfs.write_all(fd, b"".join(copies))
     finally:
         os.close(fd)
-    spans = []
-    for data in copies:
-        spans.append((offset, len(data)))
-        offset += len(data)
-    return spans
+    sizes = list(map(len, copies))
+    return list(zip(accumulate(sizes, initial=offset), sizes, strict=False))
 
 
 def get(path: str, span: Span | None, state: State | None) -> bytes | None:
     """A copy, if it is still what `state` says. Packs are not flushed, so it may not be."""
     if span is None or state is None:
         return None
-    try:
-        fd = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return None
-    try:
-        data = records.read_at(fd, *span)
-    finally:
-        os.close(fd)
-    return data if fingerprint.digest_of(data) == state.digest else None
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        data = records.read_at(file.fileno(), *span)
+        return data if fingerprint.digest_of(data) == state.digest else None
+    return None

@@ -1,7 +1,5 @@
 """The checksummed line that the journal and the transaction logs are made of."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress

@@ -8,11 +8,9 @@ the transaction's directory is says what to do with it:
     history/   done; its log is removed last, after the spare links
 """
 
-from __future__ import annotations
-
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from shadowfs.core.promotion import plan, replay
@@ -126,19 +124,12 @@ def _rescue_new(folder: str, step: Step) -> bool:
 
 
 def take_back(
-    layout: Layout,
-    journal: Journal,
-    tree: Tree,
-    txn_id: str,
-    steps: Sequence[Step],
-    reached: Collection[str] | None = None,
+    layout: Layout, journal: Journal, tree: Tree, txn_id: str, steps: Sequence[Step]
 ) -> list[str]:
-    """Undo a commit and drop its record. Its directory is left in `aborting`."""
+    """Take back these steps of a commit and drop its record. Its directory stays in `aborting`."""
     folder = layout.folder("aborting", txn_id)
     if not os.path.exists(folder):
         osfs.replace(layout.folder("open", txn_id), folder)
-    if reached is not None:
-        steps = [step for step in steps if step.path in reached]
     try:
         osfs.flush([os.path.dirname(folder), f"{layout.state}/open"])
     finally:

@@ -1,7 +1,5 @@
 """One workspace's shared state: the commit lock, and reads that never see part of a commit."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable
@@ -20,7 +18,7 @@ T = TypeVar("T")
 
 
 class ChangeWatcher(Protocol):
-    """Something that sees changes which leave no timestamp, such as deletions."""
+    """What the core needs of a watcher, which sees the changes that leave no timestamp."""
 
     token: str  # Unique to this watcher; its points mean nothing to another.
 

@@ -1,10 +1,9 @@
 """Looking for damage in `.shadowfs`, without changing anything."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from shadowfs.core import documents
 from shadowfs.core.promotion import plan
@@ -26,9 +25,8 @@ def problems(store: Store) -> list[str]:
     except RecoveryError as error:
         return [str(error)]
     commits: dict[str, Record] = {}
-    found = store.locked(
-        lambda: [*_journal(store, commits), *_folders(store, commits)], recover=False
-    )
+    checks = chain(_journal(store, commits), _folders(store, commits))
+    found = store.locked(lambda: list(checks), recover=False)
     for record in commits.values():
         held = folders.held_for(store.layout.folder("history", record["id"]))
         found += [save for save in retention.displaced(store, record) if save not in held]
@@ -46,8 +44,7 @@ def _damaged_ledgers(layout: Layout) -> Iterator[str]:
 def segments(store: Store) -> list[str]:
     """The journal's files, oldest first."""
     layout = store.layout
-    names = sorted(name for name in layout.ids("archive") if name.isdigit())
-    found = [f"{layout.archive}/{name}" for name in names]
+    found = [f"{layout.archive}/{name}" for name in sorted(layout.ids("archive")) if name.isdigit()]
     if not os.path.exists(layout.journal):
         return found
     # A rotation that crashed leaves the active segment in the archive as well.

@@ -3,8 +3,6 @@
 It is made from the journal and the shadow directories, and shadowfs never relies on it.
 """
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from itertools import islice

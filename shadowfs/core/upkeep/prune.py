@@ -1,7 +1,5 @@
 """Removing before-images and kept work on request."""
 
-from __future__ import annotations
-
 import os
 import time
 from typing import NamedTuple
@@ -50,7 +48,7 @@ def beyond(store: Store, limits: Limits, *, kept: bool) -> list[str]:
     for record in store.journal.backwards(store.position()):
         if record.get("steps"):
             recorded.add(record["id"])
-            size += retention.weight(record)
+            size += record["load"]
             if limits.passed(record["at"], newer, size):
                 if kept:
                     folders.discard(layout.folder("history", record["id"]))
@@ -62,7 +60,7 @@ def beyond(store: Store, limits: Limits, *, kept: bool) -> list[str]:
         orphans = before.intersection(layout.ids("history")) - recorded
         _prune_folders(store, limits, [("history", txn_id) for txn_id in orphans])
         _prune_folders(store, limits, [("kept", txn_id) for txn_id in layout.ids("kept")])
-    retention.remove_litter(store)
+    retention.remove_leftovers(store)
     return sorted(before - {*layout.ids("history"), *layout.ids("kept")})
 
 

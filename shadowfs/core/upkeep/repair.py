@@ -1,7 +1,5 @@
 """The way out of a damaged `.shadowfs`. What it cannot read is saved in `damaged`."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator
@@ -137,7 +135,7 @@ class _Repair:
         reaping.reap(store)
 
     def _hold_strays(self) -> Iterator[str]:
-        """Whatever `check` would still report is marked as seen, and stays until it is pruned."""
+        """Whatever `check` would still report is held, and stays until it is pruned."""
         store, layout = self._store, self._layout
         found = store.journal.read(0, store.position())
         commits = {record["id"]: record for _, record in found if record.get("steps")}

@@ -1,7 +1,5 @@
 """How history ages out. Kept work and displaced saves never do."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterable
@@ -22,11 +20,6 @@ MAX_COMMITS = 5000
 MAX_BYTES = 2 << 30
 MAX_SECONDS = 30 * 24 * 3600
 MAX_JOURNAL_BYTES = 64 << 20
-
-
-def weight(record: Record) -> int:
-    """The bytes that a commit's history takes."""
-    return int(record.get("load", 0))
 
 
 def displaced(store: Store, record: Record) -> list[str]:
@@ -65,25 +58,25 @@ def sweep(store: Store) -> None:
     needed = min([tail.base, *_positions_in_use(store)])
     commits = load = 0
     expired = False
-    doomed = []
+    dropped = []
     for base, data in journal.chunks(0, store.position(), backwards=True):
         found = [record for _, record in parse(base, data)]
         young = any(time.time() - record["at"] < MAX_SECONDS for record in found)
         expired = expired or (commits > 0 and not young)
         if expired and base + len(data) <= needed:
-            doomed.append((base, found))
+            dropped.append((base, found))
         commits += sum(1 for record in found if record.get("steps"))
-        load += sum(map(weight, found))
+        load += sum(record.get("load", 0) for record in found)
         too_long = tail.end - base >= MAX_JOURNAL_BYTES
         expired = expired or commits >= MAX_COMMITS or load >= MAX_BYTES or too_long
-    for base, found in reversed(doomed):
+    for base, found in reversed(dropped):
         for record in found:
             if record.get("steps"):
                 age_out(store, record)
         osfs.flush([f"{store.layout.state}/history"])
         with suppress(FileNotFoundError):
             osfs.unlink(journal.archived(base))
-    remove_litter(store)
+    remove_leftovers(store)
 
 
 def _positions_in_use(store: Store) -> Iterable[int]:
@@ -94,7 +87,7 @@ def _positions_in_use(store: Store) -> Iterable[int]:
             yield state.since
 
 
-def remove_litter(store: Store) -> None:
+def remove_leftovers(store: Store) -> None:
     """What a crash left of a directory that was being removed."""
     for place in ("open", "history", "kept"):
         folder = f"{store.layout.state}/{place}"

@@ -125,7 +125,7 @@ class LocalFrontier:
             with suppress(FileNotFoundError):  # .shadowfs was removed, and the claim with it.
                 layout, head = self._store.layout, self._head
                 names = [] if self._named == head else [layout.state]
-                osfs.flush([self._path, epochs.path(layout), *names])
+                osfs.flush([self._path, layout.epochs, *names])
                 self._named = head
 
     def _compact(self) -> None:
