@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 
@@ -116,3 +116,8 @@ class DirEntry:
 
     def is_symlink(self) -> bool:
         return stat.S_ISLNK(self._own.st_mode)
+
+
+def shown_fields(record: Any) -> dict[str, Any]:
+    """A dataclass as a JSON object. Fields that its `repr` leaves out are left out here too."""
+    return {each.name: getattr(record, each.name) for each in fields(record) if each.repr}

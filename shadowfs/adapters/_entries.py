@@ -1,7 +1,5 @@
 """Listing files as the frameworks expect it."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Files and failures as a model sees them, and the way back from its text to a file's bytes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -62,7 +60,8 @@ def respell(path: str, data: bytes, wanted: str) -> bytes:
     literal = "\r\n" in wanted
     seen = [printable(line if literal else line.replace("\r\n", "\n")) for line in old]
     result, written, position = [_BOM] * text.startswith(_BOM), "", 0
-    for start, end, new_start, new_end in differences(_encoded(seen), _encoded(new)):
+    encoded = [line.encode() for line in seen], [line.encode() for line in new]
+    for start, end, new_start, new_end in differences(*encoded):
         result += old[position:start]
         for number, line in enumerate(new[new_start:new_end], start):
             at = max(min(number, end - 1), 0)
@@ -88,10 +87,6 @@ def _not_utf8(path: str) -> EditError:
         f"{path} is not UTF-8, so non-ASCII text cannot be written to it; "
         f"change only its ASCII text, and leave each {_UNKNOWN} out of what you replace"
     )
-
-
-def _encoded(texts: list[str]) -> list[bytes]:
-    return [text.encode() for text in texts]
 
 
 def search(

@@ -1,14 +1,11 @@
 """A back end for Deep Agents, which stages a whole run in one transaction."""
 
-from __future__ import annotations
-
 import base64
 import os
 from collections.abc import Iterator
 from itertools import islice
 
 from shadowfs.adapters import _entries, _models
-from shadowfs.adapters._models import FAILURES
 from shadowfs.errors import PathError, needs_extra
 from shadowfs.interface.transactions import TransactionControl
 from shadowfs.results import DirEntry
@@ -37,7 +34,7 @@ class ShadowBackend(protocol.BackendProtocol):
     def ls(self, path: str) -> protocol.LsResult:
         try:
             found = _entries.entries(self._txn, _inside(path))
-        except FAILURES as error:
+        except _models.FAILURES as error:
             return protocol.LsResult(error=_explain(error, path))
         return protocol.LsResult(entries=[_info(each) for each in found])
 
@@ -49,20 +46,18 @@ class ShadowBackend(protocol.BackendProtocol):
                 content = base64.b64encode(data).decode()
                 return protocol.ReadResult(file_data={"content": content, "encoding": "base64"})
             text = _models.require_text(file_path, data)
-        except FAILURES as error:
+        except _models.FAILURES as error:
             return protocol.ReadResult(error=_explain(error, file_path))
         return utils.slice_read_response({"content": text, "encoding": "utf-8"}, offset, limit)
 
     def write(self, file_path: str, content: str) -> protocol.WriteResult:
-        def respell(_: str, data: bytes) -> bytes:
-            return _models.respell(file_path, data, content)
-
+        control, path = TransactionControl(self._txn), _file(file_path)
         try:
             try:
-                TransactionControl(self._txn).rewrite(_file(file_path), respell)
+                control.rewrite(path, lambda _, data: _models.respell(file_path, data, content))
             except FileNotFoundError:
-                self._txn.write_text(_file(file_path), content)
-        except FAILURES as error:
+                self._txn.write_text(path, content)
+        except _models.FAILURES as error:
             return protocol.WriteResult(error=_explain(error, file_path))
         return protocol.WriteResult(path=file_path)
 
@@ -74,7 +69,7 @@ class ShadowBackend(protocol.BackendProtocol):
             before = _models.require_text(file_path, data)
             _models.require_spelling(file_path, data, old_string + new_string)
             self._txn.edit(_file(file_path), old_string, new_string, replace_all=replace_all)
-        except FAILURES as error:
+        except _models.FAILURES as error:
             return protocol.EditResult(error=_explain(error, file_path))
         count = before.count(old_string.replace("\r\n", "\n")) if replace_all else 1
         return protocol.EditResult(path=file_path, occurrences=count)
@@ -82,7 +77,7 @@ class ShadowBackend(protocol.BackendProtocol):
     def delete(self, file_path: str) -> protocol.DeleteResult:
         try:
             self._txn.delete(_file(file_path), recursive=True)
-        except FAILURES as error:
+        except _models.FAILURES as error:
             return protocol.DeleteResult(error=_explain(error, file_path))
         return protocol.DeleteResult(path=file_path)
 
@@ -97,7 +92,7 @@ class ShadowBackend(protocol.BackendProtocol):
     def glob(self, pattern: str, path: str | None = None) -> protocol.GlobResult:
         try:
             return protocol.GlobResult(matches=list(map(_info, self._matching(pattern, path))))
-        except (*FAILURES, utils.InvalidGlobPatternError) as error:
+        except (*_models.FAILURES, utils.InvalidGlobPatternError) as error:
             return protocol.GlobResult(error=_explain(error, path or "/"))
 
     def grep(
@@ -112,7 +107,7 @@ class ShadowBackend(protocol.BackendProtocol):
         try:
             found = list(islice(hits, None if max_count is None else max(max_count, 0)))
             truncated = next(hits, None) is not None
-        except (*FAILURES, utils.InvalidGlobPatternError) as error:
+        except (*_models.FAILURES, utils.InvalidGlobPatternError) as error:
             return protocol.GrepResult(error=_explain(error, path or "/"))
         return protocol.GrepResult(
             matches=[{"path": f"/{name}", "line": at, "text": text} for name, at, text in found],
@@ -124,7 +119,7 @@ class ShadowBackend(protocol.BackendProtocol):
         for reply, (path, data) in zip(replies, files, strict=True):
             try:
                 self._txn.write_bytes(_file(path), data)
-            except FAILURES as error:
+            except _models.FAILURES as error:
                 reply.error = _CODES.get(type(error)) or _explain(error, path)
         return replies
 
@@ -133,7 +128,7 @@ class ShadowBackend(protocol.BackendProtocol):
         for reply in replies:
             try:
                 reply.content = self._txn.read_bytes(_file(reply.path))
-            except FAILURES as error:
+            except _models.FAILURES as error:
                 reply.error = _CODES.get(type(error)) or _explain(error, reply.path)
         return replies
 

@@ -1,7 +1,5 @@
 """An fsspec file system, in which `with fs.transaction:` is one shadowfs transaction."""
 
-from __future__ import annotations
-
 import atexit
 import errno
 import functools
@@ -14,8 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from shadowfs.adapters import _entries, _streams
-from shadowfs.adapters._blocks import Blocks
+from shadowfs.adapters import _entries
+from shadowfs.adapters._handles import Blocks, File, Text
 from shadowfs.errors import InvalidValue, ShadowError, needs_extra
 from shadowfs.fs import paths
 from shadowfs.fs.paths import PathArg
@@ -53,15 +51,15 @@ class _OnePerRoot(_Cached):
         return super().__call__(root=real, agent=options.pop("agent", "default"), **options)
 
 
-def _whole(name: str) -> Callable[..., Any]:
+def _atomic(name: str) -> Callable[..., Any]:
     """fsspec's own method, with all its steps in one transaction."""
 
     @functools.wraps(method := getattr(AbstractFileSystem, name))
-    def whole(self: ShadowFileSystem, *arguments: Any, **options: Any) -> Any:
+    def atomic(self: "ShadowFileSystem", *arguments: Any, **options: Any) -> Any:
         with self._changing():
             return method(self, *arguments, **options)
 
-    return whole
+    return atomic
 
 
 class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
@@ -83,10 +81,9 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
         elif root is not None or agent != "default":
             raise InvalidValue("a transaction has its root and agent already; give only txn")
         self._agent = agent
-        self._transaction = Blocks(
-            self._begin, None if txn is None else _entries.require_transaction(txn)
-        )
-        self._call = threading.local()
+        given = None if txn is None else _entries.require_transaction(txn)
+        self._transaction = Blocks(self._begin, given)
+        self._local = threading.local()
 
     def __reduce__(self) -> Any:
         if self._transaction.txn is not None:
@@ -105,7 +102,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
         return self._workspace.begin(self._agent, timeout=None)
 
     def _current(self) -> Transaction | None:
-        return getattr(self._call, "txn", None) or self._transaction.txn
+        return getattr(self._local, "txn", None) or self._transaction.txn
 
     def _source(self) -> Transaction | Workspace:
         return self._current() or self._workspace
@@ -116,11 +113,11 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             yield current
             return
         with self._begin() as txn:
-            self._call.txn = txn
+            self._local.txn = txn
             try:
                 yield txn
             finally:
-                self._call.txn = None
+                self._local.txn = None
 
     def _entry(self, path: PathArg) -> DirEntry:
         return _entries.entry(self._source(), self._strip_protocol(path))
@@ -156,7 +153,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
         cache_options: object = None,
         compression: str | None = None,
         **options: Any,
-    ) -> _streams.File | _streams.Text:
+    ) -> File | Text:
         name, binary = self._strip_protocol(path) or ".", mode.replace("t", "").replace("b", "")
         codec = get_compression(name, compression)
         with ExitStack() as undo:
@@ -167,7 +164,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
                 txn = (current := self._current()) or undo.enter_context(self._begin())
                 own = None if current else txn
                 raw = txn.open(name, f"{binary}b")
-            file = _streams.File(raw, name, f"{binary}b", own, options.get("autocommit", True))
+            file = File(raw, name, f"{binary}b", own, options.get("autocommit", True))
             undo.callback(file.discard)
             if codec is not None:
                 file.compress(compr[codec])
@@ -175,7 +172,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             text = {
                 key: options[key] for key in ("encoding", "errors", "newline") if key in options
             }
-            opened = file if "b" in mode else _streams.Text(file, **text)
+            opened = file if "b" in mode else Text(file, **text)
             undo.pop_all()
         return opened
 
@@ -261,10 +258,10 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
                     return
         super().get_file(rpath, lpath, *arguments, **options)
 
-    pipe = _whole("pipe")
-    pipe_file = _whole("pipe_file")
-    put = _whole("put")
-    put_file = _whole("put_file")
+    pipe = _atomic("pipe")
+    pipe_file = _atomic("pipe_file")
+    put = _atomic("put")
+    put_file = _atomic("put_file")
 
 
 def _anchored(source: Any) -> Any:

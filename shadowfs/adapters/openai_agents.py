@@ -1,13 +1,10 @@
 """An `apply_patch` editor and file tools for the OpenAI Agents SDK, on one transaction."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 
 from shadowfs.adapters import _entries, _models
-from shadowfs.adapters._models import FAILURES
 from shadowfs.errors import EditError, needs_extra
 from shadowfs.interface.transactions import TransactionControl
 from shadowfs.transaction import Transaction
@@ -95,7 +92,7 @@ def _apply(operation: ApplyPatchOperation, text: str | None) -> str:
 def _attempt(work: Callable[[], str], path: str) -> ApplyPatchResult:
     try:
         return ApplyPatchResult("completed", work())
-    except FAILURES as error:
+    except _models.FAILURES as error:
         return ApplyPatchResult("failed", f"Error: {_models.explain(error, path, 'list_files')}")
 
 

@@ -1,28 +1,18 @@
 """The `shadowfs` command. It translates, and holds no rules."""
 
-from __future__ import annotations
+import gc
+from importlib import import_module
+
+# Importing one of these modules adds its commands to `app`.
+_MODULES = ("agents", "files", "history", "revising", "run", "servers", "transactions", "upkeep")
 
 
 def main() -> None:
-    import gc
-
     gc.disable()  # Collecting while modules load is a tenth of a short command's time.
-    from shadowfs.cli import (  # noqa: F401
-        agents,
-        effects,
-        files,
-        history,
-        mcp,
-        review,
-        revising,
-        run,
-        serve,
-        transactions,
-        upkeep,
-        watch,
-    )
     from shadowfs.cli.app import app
 
+    for name in _MODULES:
+        import_module(f"{__name__}.{name}")
     gc.freeze()
     gc.set_threshold(50_000)  # The engine's modules have still to load.
     gc.enable()

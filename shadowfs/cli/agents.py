@@ -1,7 +1,5 @@
 """The commands for memory and messages."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, MutableMapping
 from typing import Any
@@ -27,21 +25,21 @@ def _value(given: str, text: bool) -> Any:
         raise InvalidValue(f"the value is not JSON ({error}); for a string, add --text") from error
 
 
-def _staged(call: Invocation, shared: bool) -> MutableMapping[str, Any]:
-    return call.transaction().shared_memory if shared else call.transaction().memory
+def _staged(cli: Invocation, shared: bool) -> MutableMapping[str, Any]:
+    return cli.transaction().shared_memory if shared else cli.transaction().memory
 
 
-def _readable(call: Invocation, shared: bool, agent: str | None) -> Mapping[str, Any]:
-    if agent is None and call.reading():
-        return _staged(call, shared)
-    workspace = call.workspace
-    if agent is None and call.txn_id:
-        agent = workspace.status(call.txn_id).agent
-    return (
-        workspace.shared_memory
-        if shared
-        else workspace.memory("default" if agent is None else agent)
-    )
+def _readable(cli: Invocation, shared: bool, agent: str | None) -> Mapping[str, Any]:
+    if agent is None and cli.reading():
+        return _staged(cli, shared)
+    name = _agent_name(cli, agent)
+    return cli.workspace.shared_memory if shared else cli.workspace.memory(name)
+
+
+def _agent_name(cli: Invocation, given: str | None) -> str:
+    if given is not None:
+        return given
+    return cli.workspace.status(cli.txn_id).agent if cli.txn_id else "default"
 
 
 def _missing(key: str) -> ShadowError:
@@ -63,22 +61,22 @@ def memory() -> None:
 @click.argument("key")
 @_shared
 @_agent
-def memory_get(call: Invocation, key: str, shared: bool, agent: str | None) -> None:
+def memory_get(cli: Invocation, key: str, shared: bool, agent: str | None) -> None:
     """Print a key's value as JSON."""
     try:
-        found = _readable(call, shared, agent)[key]
+        found = _readable(cli, shared, agent)[key]
     except KeyError:
         raise _missing(key) from None
-    call.show(found, output.value(found))
+    cli.show(found, output.value(found))
 
 
 @command("list", group=memory)
 @_shared
 @_agent
-def memory_list(call: Invocation, shared: bool, agent: str | None) -> None:
+def memory_list(cli: Invocation, shared: bool, agent: str | None) -> None:
     """Print every key and value."""
-    found = dict(_readable(call, shared, agent).items())
-    call.show(found, "\n".join(f"{output.line(k)} = {output.value(v)}" for k, v in found.items()))
+    found = dict(_readable(cli, shared, agent).items())
+    cli.show(found, "\n".join(f"{output.line(k)} = {output.value(v)}" for k, v in found.items()))
 
 
 @command("set", group=memory, context_settings={"ignore_unknown_options": True})
@@ -86,33 +84,33 @@ def memory_list(call: Invocation, shared: bool, agent: str | None) -> None:
 @click.argument("value")
 @_shared
 @_text
-def memory_set(call: Invocation, key: str, value: str, shared: bool, text: bool) -> None:
+def memory_set(cli: Invocation, key: str, value: str, shared: bool, text: bool) -> None:
     """Stage a JSON value. A VALUE of - is read from standard input."""
-    _staged(call, shared)[key] = _value(value, text)
-    call.show({"ok": True, "key": key})
+    _staged(cli, shared)[key] = _value(value, text)
+    cli.show({"ok": True, "key": key})
 
 
 @command("rm", group=memory)
 @click.argument("key")
 @_shared
-def memory_rm(call: Invocation, key: str, shared: bool) -> None:
+def memory_rm(cli: Invocation, key: str, shared: bool) -> None:
     """Stage a key's deletion."""
     try:
-        del _staged(call, shared)[key]
+        del _staged(cli, shared)[key]
     except KeyError:
         raise _missing(key) from None
-    call.show({"ok": True, "key": key})
+    cli.show({"ok": True, "key": key})
 
 
 @command()
 @click.argument("words", nargs=-1, metavar="[TO] CONTENT")
 @click.option("--broadcast", is_flag=True, help="Send to every other agent; give no TO.")
-@click.option("--type", "kind", default="data", show_default=True, help="The message's type.")
+@click.option("--type", "kind", default="data", help="The message's type.")
 @click.option("--reply-to", metavar="ID", help="The message that this one answers.")
 @click.option("--ttl", type=float, metavar="SECONDS", help="Drop it if it is not received by then.")
 @_text
 def send(
-    call: Invocation, words: tuple[str, ...], broadcast: bool, kind: str, text: bool, **options: Any
+    cli: Invocation, words: tuple[str, ...], broadcast: bool, kind: str, text: bool, **options: Any
 ) -> None:
     """Stage a message, and print its id. A CONTENT of - is read from standard input.
 
@@ -122,12 +120,12 @@ def send(
     """
     if len(words) != (1 if broadcast else 2):
         raise click.UsageError("give TO and CONTENT, or --broadcast and CONTENT")
-    txn, content = call.transaction(), _value(words[-1], text)
+    txn, content = cli.transaction(), _value(words[-1], text)
     if broadcast:
         sent = txn.broadcast(content, type=kind, **options)
     else:
         sent = txn.send(words[0], content, type=kind, **options)
-    call.show({"ok": True, "id": sent}, sent)
+    cli.show({"ok": True, "id": sent}, sent)
 
 
 @command()
@@ -136,7 +134,7 @@ def send(
 @click.option("--receive", is_flag=True, help="Take them, if the transaction commits.")
 @click.option("--limit", type=click.IntRange(0), help="At most this many, oldest first.")
 def inbox(
-    call: Invocation, name: str | None, agent: str | None, receive: bool, limit: int | None
+    cli: Invocation, name: str | None, agent: str | None, receive: bool, limit: int | None
 ) -> None:
     """Show the messages that wait for an agent, by default the transaction's.
 
@@ -146,13 +144,11 @@ def inbox(
     """
     agent = agent if name is None else name
     if receive:
-        txn = call.transaction()
+        txn = cli.transaction()
         if agent not in (None, txn.agent):
             raise click.UsageError(f"this transaction can only receive for {txn.agent}")
         found = txn.receive(limit)
     else:
-        if agent is None:
-            agent = call.workspace.status(call.txn_id).agent if call.txn_id else "default"
-        found = call.workspace.inbox(agent)[:limit]
+        found = cli.workspace.inbox(_agent_name(cli, agent))[:limit]
     rows = (f"{m.id}  from {m.sender}  {m.type}  {output.value(m.content)}" for m in found)
-    call.show(found, "\n".join(map(output.line, rows)))
+    cli.show(found, "\n".join(map(output.line, rows)))

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -14,6 +15,7 @@ import click
 from shadowfs import resources
 from shadowfs.cli import output
 from shadowfs.errors import ConflictError, ShadowError, TransactionClosed, describe
+from shadowfs.results import Receipt
 
 if TYPE_CHECKING:
     from shadowfs.interface.transactions import TransactionControl
@@ -23,10 +25,14 @@ if TYPE_CHECKING:
 
 ERROR, CONFLICT = 1, 3
 _ROOT_HELP = "The workspace. Default: the nearest directory upward with .shadowfs, else this one."
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 Function = Callable[..., Any]
 
+id_argument = click.argument("which", metavar="[ID]", required=False)
+agent_option = click.option("--agent", default="default", help="Whose transaction it is.")
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+@click.group(context_settings=_SETTINGS)
 @click.option("-C", "root", metavar="ROOT", help=_ROOT_HELP)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--txn", "txn_id", metavar="ID", hidden=True)
@@ -44,23 +50,21 @@ def app(root: str | None, as_json: bool, txn_id: str | None) -> None:
     """
 
 
+@dataclass
 class Invocation:
-    """One run of a command."""
+    """One run of a command. It imports the engine on first use, so `--help` never does."""
 
-    def __init__(
-        self, root: str | None, as_json: bool, txn_id: str | None, stack: ExitStack
-    ) -> None:
-        self._given_root = root
-        self.json = as_json
-        self.txn_id = txn_id or None
-        self.stack = stack
-        self.watch = False  # A one-shot command has no use for a watcher.
+    given_root: str | None
+    json: bool
+    txn_id: str | None
+    stack: ExitStack
+    watch: bool = False  # A one-shot command has no use for a watcher.
 
     @cached_property
     def root(self) -> str:
         from shadowfs.interface.workspaces import find_root
 
-        return find_root(os.getcwd()) if self._given_root is None else self._given_root
+        return find_root(os.getcwd()) if self.given_root is None else self.given_root
 
     @cached_property
     def control(self) -> WorkspaceControl:
@@ -103,7 +107,7 @@ class Invocation:
 
     def path(self, given: str) -> str:
         """As in git, a path is relative to the current directory, or to the one that -C names."""
-        if self._given_root is not None or not given or os.getcwd() == self.root:
+        if self.given_root is not None or not given or os.getcwd() == self.root:
             return given
         return os.path.join(os.path.relpath(os.getcwd(), self.root), given)
 
@@ -120,17 +124,22 @@ class Invocation:
         elif text:
             output.print_text(text)
 
+    def show_receipt(self, receipt: Receipt) -> None:
+        output.warn(receipt.warnings)
+        lines = [f"committed {receipt.id}", *output.changes(receipt.changes)]
+        self.show({"ok": True, **vars(receipt)}, "\n".join(lines))
+
 
 def command(
     name: str | None = None, *, txn: bool = True, group: click.Group = app, **settings: Any
 ) -> Callable[[Function], click.Command]:
-    """Declare a command whose first parameter is a `Invocation`."""
+    """Declare a command whose first parameter is an `Invocation`."""
 
     def declare(function: Function) -> click.Command:
         @wraps(function)
         def run(as_json: bool, txn_id: str | None = None, **arguments: Any) -> None:
             shared = click.get_current_context().find_root().params
-            txn_id = txn_id or shared["txn_id"] or os.environ.get("SHADOWFS_TXN")
+            txn_id = txn_id or shared["txn_id"] or os.environ.get("SHADOWFS_TXN") or None
             as_json = as_json or shared["as_json"]
             try:
                 with ExitStack() as stack:
@@ -150,7 +159,7 @@ def command(
     return declare
 
 
-def control(txn: Transaction) -> TransactionControl:
+def control_of(txn: Transaction) -> TransactionControl:
     from shadowfs.interface.transactions import TransactionControl
 
     return TransactionControl(txn)
@@ -169,9 +178,8 @@ def _fail(error: Exception, as_json: bool) -> None:
     reply: dict[str, Any] = {"ok": False, "error": text, "type": type(error).__name__}
     if isinstance(error, TransactionClosed):
         reply["reason"] = error.reason
-    if isinstance(error, ConflictError):
+    if conflict := isinstance(error, ConflictError):
         reply.update(txn_id=error.txn_id, conflicts=error.conflicts)
-    conflict = "conflicts" in reply
     if as_json:
         output.print_json(reply)
     output.print_text(text if conflict else f"error: {text}", sys.stderr)
@@ -179,7 +187,7 @@ def _fail(error: Exception, as_json: bool) -> None:
 
 
 def one_of(flags: dict[str, bool]) -> str | None:
-    """The flag that was given, of some that exclude each other. click would take the last."""
+    """Which of some mutually exclusive flags was given. click would take the last."""
     given = [name for name, value in flags.items() if value]
     if len(given) > 1:
         raise click.UsageError(f"give only one of --{' and --'.join(given)}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import Invocation, control
+from shadowfs.cli.app import Invocation, control_of
 from shadowfs.errors import ShadowError
 
 if TYPE_CHECKING:
@@ -40,27 +40,22 @@ def _announce(note: str) -> None:
 
 
 def start(
-    call: Invocation,
-    txn: Transaction,
-    argv: Any,
-    backend: str,
-    *,
-    stage: bool = True,
-    **arguments: Any,
+    cli: Invocation, txn: Transaction, argv: Any, backend: str, **arguments: Any
 ) -> CompletedRun:
     from shadowfs.cli import foreground
 
-    arguments = {"cwd": call.path("."), **arguments}
-    return control(txn).run(argv, backend, arguments, foreground.launch, _announce, stage)
+    return control_of(txn).run(
+        argv, backend, foreground.launch, _announce, cwd=cli.path("."), **arguments
+    )
 
 
 def passes(
-    call: Invocation, txn: Transaction, check: str, merge: bool, backend: str = "auto"
+    cli: Invocation, txn: Transaction, check: str, merge: bool, backend: str = "auto"
 ) -> bool:
     """When merging, it is the merged view that has to pass."""
     for _ in range(_REBASES):
-        left = control(txn).rebase_for_commit() if merge else []
-        done = start(call, txn, check, backend, stage=False, shell=True, stdout=sys.stderr)
+        left = control_of(txn).rebase_for_commit() if merge else []
+        done = start(cli, txn, check, backend, stage=False, shell=True, stdout=sys.stderr)
         if done.returncode:
             return False
         if not merge or left or not txn.conflicts():

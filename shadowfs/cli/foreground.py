@@ -1,7 +1,5 @@
 """Running a child so that the terminal and signals act on it as if nothing stood in between."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -1,32 +1,23 @@
 """Printing for people and for programs."""
 
-from __future__ import annotations
-
-import dataclasses
 import json
 import os
 import re
 import sys
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import click
 
-if TYPE_CHECKING:
-    from shadowfs.results import Change, Receipt
+from shadowfs.results import Change, shown_fields
 
 # Names and messages come from agents, and must not steer the terminal or forge a line.
 _UNSAFE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
 
 
-def _plain(value: Any) -> Any:
-    shown = (field.name for field in dataclasses.fields(value) if field.repr)
-    return {name: getattr(value, name) for name in shown}
-
-
 def print_json(data: Any) -> None:
-    print(json.dumps(data, default=_plain), flush=True)
+    print(json.dumps(data, default=shown_fields), flush=True)
 
 
 def print_text(text: str, file: TextIO | None = None) -> None:
@@ -71,7 +62,3 @@ def changes(found: Iterable[Change]) -> list[str]:
         + line(each.path or each.resource)
         for each in found
     ]
-
-
-def receipt(found: Receipt, verb: str = "committed") -> str:
-    return "\n".join([f"{verb} {found.id}", *changes(found.changes)])

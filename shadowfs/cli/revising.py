@@ -1,47 +1,54 @@
-"""The commands that bring work back, merge it and settle its conflicts."""
+"""The commands that reopen work, resolve its conflicts, propose it and review it."""
 
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from shadowfs.cli import output
-from shadowfs.cli.app import CONFLICT, Invocation, command, one_of
-from shadowfs.cli.transactions import timeout, which
+from shadowfs.cli.app import CONFLICT, Invocation, command, control_of, id_argument, one_of
+from shadowfs.cli.transactions import describe, show_all, timeout_option
+from shadowfs.errors import InvalidValue, ShadowError
+from shadowfs.results import Receipt
+
+if TYPE_CHECKING:
+    from shadowfs.revise.diff import Diff
+    from shadowfs.transaction import Transaction
 
 
 @command()
-@which
-@timeout
+@id_argument
+@timeout_option
 @click.option("--drop-calls", is_flag=True, help="Leave out its tool calls and its messages.")
-def reopen(call: Invocation, which: str | None, timeout: float, drop_calls: bool) -> None:
+def reopen(cli: Invocation, which: str | None, timeout: float, drop_calls: bool) -> None:
     """Bring back work that conflicted, timed out or lost its process. Prints the new id.
 
     \b
       export SHADOWFS_TXN=$(shadowfs reopen 7f3a9c)
       shadowfs commit --merge
     """
-    txn = call.workspace.reopen(
-        call.id(which), timeout=timeout or None, detached=True, drop_calls=drop_calls
+    txn = cli.workspace.reopen(
+        cli.id(which), timeout=timeout or None, detached=True, drop_calls=drop_calls
     )
-    call.show({"id": txn.id, "txn_id": txn.id}, txn.id)
+    cli.show({"id": txn.id, "txn_id": txn.id}, txn.id)
 
 
 @command()
-@which
-def rebase(call: Invocation, which: str | None) -> None:
+@id_argument
+def rebase(cli: Invocation, which: str | None) -> None:
     """Merge what has changed meanwhile into the staged view. Exits 3 if conflicts are left.
 
     \b
       shadowfs rebase && shadowfs commit
     """
-    left = call.transaction(which).rebase()
+    left = cli.transaction(which).rebase()
     lines = [output.line(f"conflict {conflict}") for conflict in left]
     advice = "See `shadowfs cat --base|--ours|--theirs PATH`, then `shadowfs resolve`."
-    call.show(
-        {"ok": not left, "conflicts": left}, "\n".join([*lines, advice]) if left else "no conflicts"
-    )
+    text = "\n".join([*lines, advice]) if left else "no conflicts"
+    cli.show({"ok": not left, "conflicts": left}, text)
     if left:
         sys.exit(CONFLICT)
 
@@ -51,8 +58,8 @@ def rebase(call: Invocation, which: str | None) -> None:
 @click.argument("side", type=click.Choice(["ours", "theirs"]), required=False)
 @click.option("--ours", is_flag=True, help="Keep what is staged now.")
 @click.option("--theirs", is_flag=True, help="Drop it, and keep the other side.")
-def resolve(call: Invocation, path: str, side: str | None, **flags: bool) -> None:
-    """Settle one conflict, named by its path or its resource.
+def resolve(cli: Invocation, path: str, side: str | None, **flags: bool) -> None:
+    """Resolve one conflict, named by its path or its resource.
 
     \b
       shadowfs write src/app.py < merged.py && shadowfs resolve src/app.py ours
@@ -61,17 +68,126 @@ def resolve(call: Invocation, path: str, side: str | None, **flags: bool) -> Non
     flag = one_of(flags)
     if len(sides := {side, flag} - {None}) != 1:
         raise click.UsageError("choose one side: ours or theirs")
-    call.transaction().resolve(call.resource(path), sides.pop() or "")
-    call.show({"ok": True, "path": path})
+    cli.transaction().resolve(cli.resource(path), sides.pop() or "")
+    cli.show({"ok": True, "path": path})
 
 
 @command()
 @click.argument("path")
-def discard(call: Invocation, path: str) -> None:
+def discard(cli: Invocation, path: str) -> None:
     """Unstage one path or resource.
 
     \b
       shadowfs discard scratch.txt
     """
-    call.transaction().discard(call.resource(path))
-    call.show({"ok": True, "path": path})
+    cli.transaction().discard(cli.resource(path))
+    cli.show({"ok": True, "path": path})
+
+
+@command()
+@id_argument
+@click.option("-m", "--message", help="What the reviewer should know.")
+def propose(cli: Invocation, which: str | None, message: str | None) -> None:
+    """Freeze the work, with no timeout, for somebody else to review.
+
+    \b
+      shadowfs propose -m 'Split the parser'
+    """
+    (txn := cli.transaction(which)).propose(message)
+    cli.show({"ok": True, "id": txn.id}, f"proposed {txn.id}")
+
+
+@command(txn=False)
+@id_argument
+@click.option("--accept", is_flag=True, help="Commit it without asking.")
+@click.option("--reject", is_flag=True, help="Roll it back without asking. Its work is kept.")
+@click.option("--drop", multiple=True, metavar="PATH", help="Leave this path or resource out.")
+@click.option("--merge", is_flag=True, help="Merge with what has changed since it was proposed.")
+def review(cli: Invocation, which: str | None, drop: tuple[str, ...], **flags: bool) -> None:
+    """List the proposals; or show one, and on a terminal ask what to do with it.
+
+    \b
+      shadowfs review
+      shadowfs review 7f3a9c
+      shadowfs review 7f3a9c --drop notes.txt --accept
+    """
+    accept, reject, merge = flags["accept"], flags["reject"], flags["merge"]
+    if (accept and reject) or (which is None and (accept or reject or drop)):
+        raise click.UsageError("give a proposal's id, and at most one of --accept and --reject")
+    if reject and (drop or merge):
+        raise click.UsageError("--reject keeps all the work, and takes no --drop or --merge")
+    if which is None:
+        found = [each for each in cli.control.unfinished() if each.state == "proposed"]
+        show_all(cli, found, "no proposals")
+        return
+    txn = cli.transaction(which)
+    if cli.workspace.status(txn.id).state != "proposed":
+        raise ShadowError(f"transaction {txn.id} is still open; `shadowfs propose` freezes it")
+    if drop:  # As one call, so that a mistyped name drops nothing.
+        txn.discard(*map(cli.resource, drop))
+    shown = None
+    if not (accept or reject):
+        if cli.json or drop or sys.stdin is None or not sys.stdin.isatty():
+            _show(cli, txn)
+            return
+        shown = ask(cli, txn, sys.stdin)
+        if shown is None and not click.confirm("Reject it? Otherwise it stays proposed", err=True):
+            return
+    if accept or shown is not None:
+        cli.show_receipt(commit_as_shown(cli, txn, shown, merge=merge))
+    else:
+        txn.rollback("explicit", keep=True)
+        cli.show({"ok": True, "id": txn.id}, f"rejected {txn.id}; `shadowfs reopen` brings it back")
+
+
+def _show(cli: Invocation, txn: Transaction) -> None:
+    data, text = describe(cli, cli.workspace.status(txn.id))
+    cli.show({**data, "diff": (patch := txn.diff())}, text)
+    if not cli.json:
+        output.print_patch(patch)
+
+
+def _answer(question: str, choices: str, answers: TextIO) -> str:
+    while True:
+        click.echo(f"{question} ", nl=False, err=True)
+        if not (line := answers.readline()):
+            raise click.Abort
+        if (letter := line.strip().lower()[:1]) and letter in choices:
+            return letter
+
+
+def ask(cli: Invocation, txn: Transaction, answers: TextIO) -> Diff | None:
+    """Show the work and ask. Gives what was accepted, or None if nothing was."""
+    while True:
+        shown = cli.control.diff(txn.id)
+        output.print_patch(shown.patch())
+        output.warn(f"conflict {conflict}" for conflict in txn.conflicts())
+        answer = _answer("Apply this? [y]es, [n]o, [f]ile by file:", "ynf", answers)
+        if answer != "f":
+            return shown if answer == "y" else None
+        chosen, refused = list[str](), list[str]()
+        for resource in shown.resources():
+            output.print_patch(shown.only(resource).patch())
+            wanted = _answer("Apply this one? [y]es, [n]o:", "yn", answers) == "y"
+            (chosen if wanted else refused).append(resource)
+        if not chosen:
+            return None
+        for resource in refused:
+            with suppress(InvalidValue):  # It went with an earlier one.
+                txn.discard(resource)
+        if cli.control.diff(txn.id) == (accepted := shown.only(*chosen)):
+            return accepted
+        output.warn(["what is left is not just what you chose, so here it is again"])
+
+
+def commit_as_shown(
+    cli: Invocation, txn: Transaction, shown: Diff | None, *, merge: bool
+) -> Receipt:
+    def require_as_shown() -> None:
+        if shown is not None and cli.control.diff(txn.id) != shown:
+            raise ShadowError(
+                f"transaction {txn.id} is no longer what was shown, so nothing was applied; "
+                "review it again"
+            )
+
+    return control_of(txn).commit_if(require_as_shown, None, merge)

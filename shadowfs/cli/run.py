@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shadowfs.cli import output, review
-from shadowfs.cli.app import ERROR, Invocation, command, control
+from shadowfs.cli import output, revising
+from shadowfs.cli.app import ERROR, Invocation, agent_option, command, control_of
 from shadowfs.cli.checking import check_option, passes, start
 from shadowfs.errors import PathError, ShadowError, TransactionClosed
 
@@ -25,7 +25,7 @@ _LISTED = 20
 
 
 class _DryRun(Exception):
-    pass
+    """Raised to roll back the savepoint that holds a dry run's writes."""
 
 
 class _Refused(Exception):
@@ -40,15 +40,14 @@ class _Refused(Exception):
 @check_option
 @click.option("--merge", is_flag=True, help="Let changes to different lines both land.")
 @click.option("-m", "--message", help="A note for the history. Default: the command.")
-@click.option("--agent", default="default", show_default=True, help="Whose transaction it is.")
+@agent_option
 @click.option(
     "--backend",
     type=click.Choice(["auto", "overlay", "copy"]),
     default="auto",
-    show_default=True,
     help="copy is slower, and lets a program rename a directory in one call.",
 )
-def run(call: Invocation, argv: tuple[str, ...], **options: Any) -> None:
+def run(cli: Invocation, argv: tuple[str, ...], **options: Any) -> None:
     """Stage all that a command writes in the workspace, and commit it if it exits 0.
 
     Otherwise its work is kept for `shadowfs reopen`, and its exit status is passed on. With --txn,
@@ -66,48 +65,46 @@ def run(call: Invocation, argv: tuple[str, ...], **options: Any) -> None:
     ends = [f"--{name}" for name in ("review", "check", "merge", "message") if options[name]]
     if ends and options["dry_run"] and ends != ["--check"]:
         raise click.UsageError(f"--dry-run commits nothing, so it does not go with {ends[0]}")
-    if ends and call.txn_id:
+    if ends and cli.txn_id:
         raise click.UsageError(
             f"{ends[0]} is about the commit, which --txn and $SHADOWFS_TXN leave to you"
         )
     if options["exit_code"] and not options["dry_run"]:
         raise click.UsageError("--exit-code goes with --dry-run")
-    if options["review"] and call.json:
+    if options["review"] and cli.json:
         raise click.UsageError("--review asks a person, so it does not go with --json")
-    job = _Job(call, list(argv), options)
-    status = job.dry_run() if options["dry_run"] else job.add() if call.txn_id else job.commit()
+    job = _Job(cli, list(argv), options)
+    status = job.dry_run() if options["dry_run"] else job.add() if cli.txn_id else job.commit()
     if status:
-        call.stack.close()
+        cli.stack.close()
         foreground.exit_like(status)
 
 
 class _Job:
-    def __init__(self, call: Invocation, argv: list[str], options: dict[str, Any]) -> None:
-        self._call = call
+    def __init__(self, cli: Invocation, argv: list[str], options: dict[str, Any]) -> None:
+        self._cli = cli
         self._argv = argv
         self._options = options
         self._ran: CompletedRun | None = None
-        self._answers = _terminal(call) if options["review"] else None
-        call.watch = not options["dry_run"]  # Nothing else tells of some deletions.
-        if call.txn_id:
-            self._txn = call.transaction()
+        self._answers = _terminal(cli) if options["review"] else None
+        cli.watch = not options["dry_run"]  # Only a watcher notices some deletions.
+        if cli.txn_id:
+            self._txn = cli.transaction()
         else:
-            on_conflict = "merge" if options["merge"] else "fail"
-            self._txn = call.workspace.begin(
-                options["agent"], timeout=None, on_conflict=on_conflict
-            )
+            policy = "merge" if options["merge"] else "fail"
+            self._txn = cli.workspace.begin(options["agent"], timeout=None, on_conflict=policy)
 
     def _start(self) -> CompletedRun:
-        call, txn, backend = self._call, self._txn, self._options["backend"]
-        stdout = sys.stderr if call.json else None  # Or the reply could not be parsed.
+        cli, txn, backend = self._cli, self._txn, self._options["backend"]
+        stdout = sys.stderr if cli.json else None  # Or the reply could not be parsed.
         try:
-            return start(call, txn, self._argv, backend, stdout=stdout)
+            return start(cli, txn, self._argv, backend, stdout=stdout)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
         # A shell runs a script that has no #! line, and refuses a foreign binary.
         argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *self._argv]
-        return start(call, txn, argv, backend, stdout=stdout)
+        return start(cli, txn, argv, backend, stdout=stdout)
 
     def _run(self) -> int:
         name = self._argv[0]
@@ -123,7 +120,7 @@ class _Job:
 
     def _explain(self, name: str, error: OSError) -> tuple[int, str | None]:
         missing = isinstance(error, FileNotFoundError)
-        # A search that meets a shut directory on $PATH reports that instead.
+        # A search that meets an unreadable directory on $PATH reports that instead.
         if (missing or "/" not in name) and not self._exists(name):
             hint = "; give each word as an argument, or use sh -c" if " " in name else ""
             return NOT_FOUND, f"command not found{hint}"
@@ -137,14 +134,14 @@ class _Job:
         if "/" not in name:
             return shutil.which(name, os.F_OK) is not None
         try:
-            return self._txn.exists(self._call.path(name))
+            return self._txn.exists(self._cli.path(name))
         except (PathError, OSError):
-            return os.path.exists(os.path.join(self._call.root, self._call.path(name)))
+            return os.path.exists(os.path.join(self._cli.root, self._cli.path(name)))
 
     def _report(self, status: int, text: str | None = None, **more: Any) -> int:
         """Text goes to standard error, since standard output is the command's."""
         backend = self._ran and self._ran.backend
-        if self._call.json:
+        if self._cli.json:
             reply = {"ok": not status, "id": self._txn.id, "returncode": status}
             output.print_json({**reply, "backend": backend, **more})
         elif text:
@@ -153,7 +150,7 @@ class _Job:
 
     def add(self) -> int:
         status = self._run()
-        return self._report(status, changes=self._txn.changes() if self._call.json else None)
+        return self._report(status, changes=self._txn.changes() if self._cli.json else None)
 
     def dry_run(self) -> int:
         txn, check, backend = self._txn, self._options["check"], self._options["backend"]
@@ -161,12 +158,12 @@ class _Job:
         with suppress(_DryRun), txn.savepoint():
             status = self._run()
             patch, changes = txn.diff(), txn.changes()
-            if check and not status and not passes(self._call, txn, check, False, backend):
+            if check and not status and not passes(self._cli, txn, check, False, backend):
                 status, why = ERROR, "the check failed"
             raise _DryRun
-        if not self._call.txn_id:
+        if not self._cli.txn_id:
             txn.rollback()
-        if not self._call.json:
+        if not self._cli.json:
             output.print_patch(patch)
         status = status or (ERROR if changes and self._options["exit_code"] else 0)
         return self._report(status, why, changes=changes, diff=patch)
@@ -174,9 +171,9 @@ class _Job:
     def commit(self) -> int:
         import shlex
 
-        call, txn, options = self._call, self._txn, self._options
+        cli, txn, options = self._cli, self._txn, self._options
         message = options["message"] or shlex.join(self._argv)[:200]
-        control(txn).set_message(message)
+        control_of(txn).set_message(message)
         if status := self._run():
             return self._keep(status, "the command failed")
         try:
@@ -187,7 +184,7 @@ class _Job:
             output.print_text("", sys.stderr)
             status = ERROR if isinstance(stop, click.Abort) else _INTERRUPTED
             return self._keep(status, "it was interrupted")
-        receipt = review.commit_as_shown(call, txn, shown, merge=False)
+        receipt = revising.commit_as_shown(cli, txn, shown, merge=False)
         output.warn(receipt.warnings)
         lines = output.changes(receipt.changes[:_LISTED])
         lines += [f"  and {more} more"] if (more := len(receipt.changes) - len(lines)) else []
@@ -196,19 +193,17 @@ class _Job:
 
     def _approve(self) -> Diff | None:
         """Review and check. Gives what was shown, if anything was."""
-        call, txn, options, shown = self._call, self._txn, self._options, None
+        cli, txn, options, shown = self._cli, self._txn, self._options, None
         if self._answers is not None:
-            control(txn).drop_caches()
+            control_of(txn).drop_caches()
             if options["merge"]:
                 txn.rebase()
-            if txn.changes() and (shown := review.ask(call, txn, self._answers)) is None:
+            if txn.changes() and (shown := revising.ask(cli, txn, self._answers)) is None:
                 raise _Refused("it was not accepted")
         # After the review, so that what is checked is what is left of the work.
-        merge = options["merge"] and shown is None
+        check, merge = options["check"], options["merge"] and shown is None
         try:
-            if options["check"] and not passes(
-                call, txn, options["check"], merge, options["backend"]
-            ):
+            if check and not passes(cli, txn, check, merge, options["backend"]):
                 raise _Refused("the check failed")
         except OSError as error:
             raise _Refused(f"the check could not start ({error})") from error
@@ -230,12 +225,12 @@ class _Job:
         return self._report(status, text if kept else None, kept=kept)
 
 
-def _terminal(call: Invocation) -> Any:
+def _terminal(cli: Invocation) -> Any:
     """Where the answers come from. It is found first, so that no command runs in vain."""
     if sys.stdin is not None and sys.stdin.isatty():
         return sys.stdin
     with suppress(OSError):
-        return call.stack.enter_context(open("/dev/tty"))
+        return cli.stack.enter_context(open("/dev/tty"))
     if sys.stdin is None:
         raise ShadowError("--review needs a terminal or standard input; --dry-run only shows")
     return sys.stdin

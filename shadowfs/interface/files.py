@@ -1,7 +1,5 @@
 """Reading the committed files, or a transaction's view of them, in one way."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import IO, NamedTuple, TypeVar
 
@@ -40,7 +38,7 @@ class Files:
         self._view = self._reader.view
         self.root = self._view.tree.root
 
-    def _call(self, work: Callable[[], T]) -> T:
+    def _run(self, work: Callable[[], T]) -> T:
         if self._session is not None:
             return self._session.run_locked(work)
         self._view.refresh()
@@ -48,31 +46,31 @@ class Files:
 
     def between_commits(self, read: Callable[[], T]) -> T:
         """Have several calls see one state. `read` may be called twice."""
-        return self._call(lambda: self._reader.between_commits(read))
+        return self._run(lambda: self._reader.between_commits(read))
 
     def resolve(self, given: PathArg, *, follow: bool = True) -> str:
         """A path relative to the root, with no symlink on the way. The root is ""."""
-        return self._call(lambda: self._view.resolve(given, follow=follow))
+        return self._run(lambda: self._view.resolve(given, follow=follow))
 
     def scope(self, given: str) -> str:
         """A scope as a transaction would claim it."""
         from shadowfs.effects.scopes import spelled
 
-        return self._call(lambda: spelled(self._view, given))
+        return self._run(lambda: spelled(self._view, given))
 
     def open(self, given: PathArg) -> IO[bytes]:
-        return self._call(lambda: open(self._reader.open(given), "rb"))
+        return self._run(lambda: open(self._reader.open(given), "rb"))
 
     def entry(self, given: str) -> DirEntry:
-        return self._call(lambda: self._reader.entry(given))
+        return self._run(lambda: self._reader.entry(given))
 
     def scandir(self, given: str) -> list[DirEntry]:
-        return self._call(lambda: self._reader.scandir(given))
+        return self._run(lambda: self._reader.scandir(given))
 
     def peek(self, given: PathArg) -> bytes:
         """Read for a search, which must not keep a copy of the whole tree as bases for a merge."""
         reader = Reader(self._view, tracked=self._view.shadow.options.serializable)
-        return self._call(lambda: reader.read_bytes(given))
+        return self._run(lambda: reader.read_bytes(given))
 
     # These take a resolved path, and the transaction does not depend on what they find.
 

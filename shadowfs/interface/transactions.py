@@ -1,4 +1,4 @@
-"""Steering one transaction in the ways that only a front end needs."""
+"""What a front end needs of a transaction beyond its public methods."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shadowfs.core.staging.entries import GONE
+from shadowfs.core.staging.state import TransactionState
 from shadowfs.core.staging.view import Rights
 from shadowfs.errors import Conflict
 from shadowfs.fs import paths
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from shadowfs.run.command import Command, CompletedRun, Launch
 
 T = TypeVar("T")
+Announce = Callable[[str], None]
 
 
 class StagedPath(NamedTuple):
@@ -35,23 +37,17 @@ class TransactionControl:
         self.options = self._shadow.options
 
     @property
-    def ops_count(self) -> int:
-        return self._shadow.state.ops
+    def state(self) -> TransactionState:
+        """Its stored state at this moment, which is immutable."""
+        return self._shadow.state
 
     @property
     def has_work(self) -> bool:
         return self._shadow.has_work
 
-    @property
-    def is_proposed(self) -> bool:
-        return self._shadow.state.is_proposed
-
     def is_closed(self, *, ask_disk: bool) -> bool:
         """Without asking the disk, it knows only what this process has ended."""
         return self._shadow.is_closed if ask_disk else self._shadow.outcome is not None
-
-    def merges(self, asked: bool) -> bool:
-        return self._shadow.state.merges(asked)
 
     def staged_paths(self) -> list[StagedPath]:
         return [
@@ -68,7 +64,7 @@ class TransactionControl:
         self._session.require_unfrozen()
 
     def confine(self, rights: Rights) -> None:
-        """Hold this one handle to some paths."""
+        """Restrict this one handle to some paths."""
         self._session.view.rights = rights
 
     def drop_work_on_conflict(self) -> None:
@@ -78,12 +74,8 @@ class TransactionControl:
         """For its commit, and for its work if that is kept."""
         self.locked(lambda: self._shadow.update(self._shadow.state._replace(message=message)))
 
-    @property
-    def refused(self) -> Mapping[str, str]:
-        """The operations that a server refused, and why. They stay with kept work."""
-        return self._shadow.state.refused
-
     def set_refused(self, refused: Mapping[str, str]) -> None:
+        """Store the operations that a server refused, and why. They stay with kept work."""
         self.locked(lambda: self._shadow.update(self._shadow.state._replace(refused=refused)))
 
     def expect_at(self, path: str, version: str) -> None:
@@ -109,17 +101,15 @@ class TransactionControl:
         self.locked(lambda: drop_caches(self._session.view))
 
     def run(
-        self,
-        argv: Command,
-        backend: str,
-        arguments: dict[str, Any],
-        launch: Launch,
-        announce: Callable[[str], None],
-        stage: bool,
+        self, argv: Command, backend: str, launch: Launch, announce: Announce, **arguments: Any
     ) -> CompletedRun:
-        """Like `Transaction.run`, with `launch` in place of `subprocess.run`."""
+        """Like `Transaction.run`, with `launch` in place of `subprocess.run`.
+
+        With `stage=False`, what the command writes is dropped.
+        """
         from shadowfs.run.command import run
 
+        stage = arguments.pop("stage", True)
         return run(self._session, argv, backend, arguments, launch, announce, stage=stage)
 
     def rebase_for_commit(self) -> list[Conflict]:

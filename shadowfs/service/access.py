@@ -1,7 +1,5 @@
 """Who a token stands for, and which paths that agent may reach."""
 
-from __future__ import annotations
-
 import hashlib
 import hmac
 import json

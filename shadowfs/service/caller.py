@@ -1,22 +1,12 @@
 """The coordinator as one agent may use it. HTTP and MCP translate to this, and add no rules."""
 
-from __future__ import annotations
-
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shadowfs import resources, values
-from shadowfs.errors import (
-    Conflict,
-    ConflictError,
-    EditError,
-    Forbidden,
-    ShadowError,
-    TransactionClosed,
-)
+from shadowfs import errors, resources, values
 from shadowfs.interface.files import Files
 from shadowfs.interface.transactions import TransactionControl
 from shadowfs.results import Status
@@ -30,7 +20,7 @@ _ALONE_ATTEMPTS = 10
 
 
 class _NeedsApproval(Exception):
-    pass
+    """Stops a commit that has to become a proposal."""
 
 
 class Caller:
@@ -42,7 +32,7 @@ class Caller:
 
     def registry(self) -> Registry:
         if not self.principal.admin:
-            raise Forbidden("only the admin token may register, list and revoke agents")
+            raise errors.Forbidden("only the admin token may register, list and revoke agents")
         return self.gateway.registry
 
     def revoke(self, agent_id: str) -> None:
@@ -56,21 +46,25 @@ class Caller:
 
     def _require_owner(self, txn_id: str, agent: str) -> None:
         if agent != self.principal.agent_id and not self.principal.admin:
-            raise Forbidden(f"transaction {txn_id} belongs to another agent")
+            raise errors.Forbidden(f"transaction {txn_id} belongs to another agent")
 
     def _require_writer(self) -> None:
         if self.principal.read_only:
-            raise Forbidden("this agent is registered read-only")
+            raise errors.Forbidden("this agent is registered read-only")
 
     def transaction(self, txn_id: str) -> Transaction:
         """An open transaction of this agent's, confined to the agent's paths."""
         try:
             txn = self.workspace.transaction(txn_id)
-        except TransactionClosed:
+        except errors.TransactionClosed:
             self.owned(txn_id)
             raise
         self._require_owner(txn.id, txn.agent)
         return self._confined(txn)
+
+    def _for_writing(self, txn_id: str) -> Transaction:
+        self._require_writer()
+        return self.transaction(txn_id)
 
     def _confined(self, txn: Transaction) -> Transaction:
         TransactionControl(txn).confine(self.principal)
@@ -79,7 +73,7 @@ class Caller:
     def _admitted(self, txn: Transaction, keep: bool = False) -> Transaction:
         try:
             self.gateway.admit(self.principal.agent_id, TransactionControl(txn))
-        except ShadowError:
+        except errors.ShadowError:
             txn.rollback("error", keep=keep)
             raise
         return self._confined(txn)
@@ -90,8 +84,7 @@ class Caller:
             spelled = Files(self.workspace, self.principal).scope(scope)
             if (path := resources.path_of(spelled)) is not None:
                 self.principal.require_own(path)
-        txn = self._admitted(self.workspace.begin(self.principal.agent_id, **options))
-        return _begun(txn)
+        return _begun(self._admitted(self.workspace.begin(self.principal.agent_id, **options)))
 
     def reopen(self, txn_id: str, timeout: float | None = 60.0) -> Reply:
         self._require_writer()
@@ -110,17 +103,20 @@ class Caller:
 
     def refuse(self, txn_id: str, op_type: Any, params: Any, why: str) -> None:
         """Note an operation that was refused before it got here, as a malformed one is."""
-        with suppress(ShadowError):
+        with suppress(errors.ShadowError):
             refusals.remember(self.transaction(txn_id), op_type, params, why)
 
     def _stage(self, txn: Transaction, op_type: Any, params: Any) -> Reply:
         self._require_writer()
-        if op_type == "fs_chmod" and not self.principal.admin and _lends_identity(params):
-            raise Forbidden(
+        mode, content = _param(params, "mode"), _param(params, "content")
+        sets_id = isinstance(mode, int) and mode & (stat.S_ISUID | stat.S_ISGID)
+        if op_type == "fs_chmod" and sets_id and not self.principal.admin:
+            raise errors.Forbidden(
                 "a setuid or setgid mode would lend out the server's identity; "
                 "only the admin token may set one"
             )
-        size = len(values.dump(params)) if op_type != "fs_write" else _length(params)
+        text = content if isinstance(content, str) else ""
+        size = len(text if op_type == "fs_write" else values.dump(params))
         account = self.principal.agent_id, TransactionControl(txn), size
         self.gateway.admit(*account)
         try:
@@ -131,30 +127,25 @@ class Caller:
 
     def alone(self, op_type: Any, params: Any) -> Reply:
         """One operation as a whole transaction. Without a condition, a conflict is tried again."""
-        conditional = _conditional(params)
+        conditional = _param(params, "if_match") is not None
 
-        def work(txn: Transaction) -> Reply:
-            try:
-                return self._stage(txn, op_type, params)
-            except (EditError, FileNotFoundError):
-                # Then the cause is that the file has moved on, and the client must read it again.
-                if conditional and self.workspace.version(params["path"]) != params["if_match"]:
-                    resource = resources.of_path(Files(txn).resolve(params["path"]))
-                    raise ConflictError([Conflict(resource, "modified")], txn.id) from None
-                raise
-
-        return self._alone(work, conditional)
-
-    def _alone(self, work: Callable[[Transaction], Reply], once: bool = False) -> Reply:
         def attempt(txn: Transaction) -> Reply:
             TransactionControl(txn).drop_work_on_conflict()  # The client still has what it sent.
-            reply = work(self._confined(txn))
+            try:
+                reply = self._stage(self._confined(txn), op_type, params)
+            except (errors.EditError, FileNotFoundError):
+                # Then the cause is that the file has changed, and the client must read it again.
+                if conditional and self.workspace.version(params["path"]) != params["if_match"]:
+                    path = Files(txn).resolve(params["path"])
+                    conflict = errors.Conflict(resources.of_path(path), "modified")
+                    raise errors.ConflictError([conflict], txn.id) from None
+                raise
             if self._needs_approval(txn):
                 txn.propose()
                 return {**reply, **_proposed(txn)}
             return reply
 
-        attempts = 1 if once else _ALONE_ATTEMPTS
+        attempts = 1 if conditional else _ALONE_ATTEMPTS
         return self.workspace.atomically(attempt, self.principal.agent_id, attempts=attempts)
 
     def _needs_approval(self, txn: Transaction) -> bool:
@@ -172,21 +163,21 @@ class Caller:
         """A conflict is a reply with `ok` false. Sent again, it gives the same answer."""
         try:
             txn = self.transaction(txn_id)
-        except TransactionClosed:
+        except errors.TransactionClosed:
             return self._coordinator.commit(txn_id)
         control = TransactionControl(txn)
 
         def require_approved() -> None:
-            if control.is_proposed and not self.principal.admin:
+            if control.state.is_proposed and not self.principal.admin:
                 raise _NeedsApproval
-            self._require_whole(txn, ignore_refused)
+            self._require_committable(txn, ignore_refused)
             if self._needs_approval(txn):
                 raise _NeedsApproval
 
         def propose() -> Reply:
-            if not control.is_proposed:
-                self._require_whole(txn, ignore_refused)
-                if control.merges(merge):
+            if not control.state.is_proposed:
+                self._require_committable(txn, ignore_refused)
+                if control.state.merges(merge):
                     txn.rebase()
                 txn.propose(message)
             return _proposed(txn)
@@ -196,10 +187,10 @@ class Caller:
             return coordinator.commit_reply(self.workspace, txn, commit)
         try:
             return control.locked(propose)
-        except TransactionClosed:
+        except errors.TransactionClosed:
             return self._coordinator.commit(txn.id)
 
-    def _require_whole(self, txn: Transaction, ignore_refused: bool) -> None:
+    def _require_committable(self, txn: Transaction, ignore_refused: bool) -> None:
         control, principal = TransactionControl(txn), self.principal
         if control.has_work:
             self._require_writer()
@@ -207,15 +198,14 @@ class Caller:
         for each in () if principal.admin else control.staged_paths():
             emptied = each.is_removed and not principal.sees(each.path)  # As by an undo.
             principal.require_changeable(each.path, as_parent=each.is_parent or emptied)
-        if not (ignore_refused or control.is_proposed):
+        if not (ignore_refused or control.state.is_proposed):
             refusals.require_none(txn)
 
     def propose(
         self, txn_id: str, message: str | None = None, *, ignore_refused: bool = False
     ) -> Reply:
-        self._require_writer()
-        self._require_whole(txn := self.transaction(txn_id), ignore_refused)
-        if not TransactionControl(txn).is_proposed:
+        self._require_committable(txn := self._for_writing(txn_id), ignore_refused)
+        if not TransactionControl(txn).state.is_proposed:
             txn.propose(message)
         return _proposed(txn)
 
@@ -234,24 +224,21 @@ class Caller:
     def diff(self, txn_id: str) -> str:
         return self.workspace.diff(self.owned(txn_id).id)
 
-    def conflicts(self, txn_id: str) -> list[Conflict]:
+    def conflicts(self, txn_id: str) -> list[errors.Conflict]:
         """Those that an open transaction would meet, or a kept one if it were reopened."""
         try:
             return self.transaction(txn_id).conflicts()
-        except TransactionClosed:
+        except errors.TransactionClosed:
             return self.gateway.control.kept_conflicts(txn_id)
 
-    def rebase(self, txn_id: str) -> list[Conflict]:
-        self._require_writer()
-        return self.transaction(txn_id).rebase()
+    def rebase(self, txn_id: str) -> list[errors.Conflict]:
+        return self._for_writing(txn_id).rebase()
 
     def resolve(self, txn_id: str, path: str, side: str) -> None:
-        self._require_writer()
-        self.transaction(txn_id).resolve(path, side)
+        self._for_writing(txn_id).resolve(path, side)
 
     def discard(self, txn_id: str, path: str) -> None:
-        self._require_writer()
-        txn = self.transaction(txn_id)
+        txn = self._for_writing(txn_id)
 
         def unstage() -> None:
             if not self.principal.admin:  # A proposal must stay what its reviewer was shown.
@@ -261,8 +248,7 @@ class Caller:
         TransactionControl(txn).locked(unstage)
 
     def receive(self, txn_id: str, limit: int | None = None) -> list[Any]:
-        self._require_writer()
-        return self.transaction(txn_id).receive(limit)
+        return self._for_writing(txn_id).receive(limit)
 
     def undo(self, txn_id: str, *, merge: bool = False) -> Reply:
         """Answers as `commit` does."""
@@ -272,7 +258,7 @@ class Caller:
         try:
             return self.commit(txn.id, merge=merge)
         except BaseException:
-            with suppress(TransactionClosed):
+            with suppress(errors.TransactionClosed):
                 txn.rollback("error")
             raise
 
@@ -284,19 +270,10 @@ def _begun(txn: Transaction) -> Reply:
 
 
 def _proposed(txn: Transaction) -> Reply:
-    ops_count = TransactionControl(txn).ops_count
+    ops_count = TransactionControl(txn).state.ops
     return {"ok": True, "txn_id": txn.id, "ops_count": ops_count, "status": "proposed"}
 
 
-def _length(params: Any) -> int:
-    content = params.get("content") if isinstance(params, Mapping) else None
-    return len(content) if isinstance(content, str) else 0
-
-
-def _lends_identity(params: Any) -> bool:
-    mode = params.get("mode") if isinstance(params, Mapping) else None
-    return isinstance(mode, int) and bool(mode & (stat.S_ISUID | stat.S_ISGID))
-
-
-def _conditional(params: Any) -> bool:
-    return isinstance(params, Mapping) and params.get("if_match") is not None
+def _param(params: Any, name: str) -> Any:
+    """`params` has not been validated yet, and may be anything."""
+    return params.get(name) if isinstance(params, Mapping) else None

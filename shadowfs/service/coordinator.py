@@ -1,6 +1,4 @@
-"""The engine by id and dict."""
-
-from __future__ import annotations
+"""Transactions named by id, with dicts as replies."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
@@ -37,23 +35,20 @@ class TransactionCoordinator:
     def begin(self, agent_id: str, **begin_args: Any) -> str:
         return self.workspace.begin(agent_id, **begin_args).id
 
-    def _open(self, txn_id: str) -> Transaction:
-        return self.workspace.transaction(txn_id)
-
     def stage(self, txn_id: str, op_type: str, params: Mapping[str, Any]) -> Reply:
-        return staged(self._open(txn_id), op_type, params)
+        return staged(self.workspace.transaction(txn_id), op_type, params)
 
     def commit(self, txn_id: str, **commit_args: Any) -> Reply:
         """Sent again, it gives the same answer and applies nothing twice."""
         try:
-            txn = self._open(txn_id)
+            txn = self.workspace.transaction(txn_id)
         except TransactionClosed as closed:
             return _outcome(self.workspace, txn_id, closed)
         return commit_reply(self.workspace, txn, lambda: txn.commit(**commit_args))
 
     def rollback(self, txn_id: str, reason: str = "explicit") -> Reply:
         try:
-            self._open(txn_id).rollback(reason)
+            self.workspace.transaction(txn_id).rollback(reason)
         except TransactionClosed as closed:
             if closed.reason == "committed":
                 raise
@@ -85,7 +80,7 @@ def described(status: Status) -> Reply:
 
 def staged(txn: Transaction, op_type: str, params: Mapping[str, Any]) -> Reply:
     reply = {"ok": True, "staged": op_type, "resource": operations.apply(txn, op_type, params)}
-    return {**reply, "txn_id": txn.id, "ops_count": TransactionControl(txn).ops_count}
+    return {**reply, "txn_id": txn.id, "ops_count": TransactionControl(txn).state.ops}
 
 
 def commit_reply(workspace: Workspace, txn: Transaction, commit: Callable[[], Receipt]) -> Reply:

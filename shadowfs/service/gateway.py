@@ -1,7 +1,5 @@
 """What one server knows beyond the workspace: its policy, and what each agent has open."""
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
 from dataclasses import replace
@@ -23,14 +21,10 @@ class TooMany(LimitError):
 
 class Gateway:
     def __init__(
-        self,
-        coordinator: TransactionCoordinator,
-        *,
-        require_approval: bool = False,
-        allow_git_hooks: bool = False,
+        self, root: str, frontier: str | None, require_approval: bool, allow_git_hooks: bool
     ) -> None:
-        self.coordinator = coordinator
-        self.workspace = coordinator.workspace
+        self.coordinator = TransactionCoordinator(root, frontier=frontier or None)
+        self.workspace = self.coordinator.workspace
         self.registry = Registry(self.workspace)
         self.control = WorkspaceControl(self.workspace)
         self.require_approval = require_approval

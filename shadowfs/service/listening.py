@@ -1,7 +1,5 @@
 """Running an ASGI app on a socket until a signal stops it."""
 
-from __future__ import annotations
-
 import asyncio
 import errno
 import gc
@@ -25,24 +23,17 @@ _FILES = 1 << 16
 stopping = threading.Event()  # A stream that watches this ends tidily; any other is cut off.
 
 
-def listen(
-    app: Any,
-    host: str,
-    port: int,
-    *,
-    certfile: str | None = None,
-    keyfile: str | None = None,
-    path: str = "",
-) -> None:
+def listen(app: Any, host: str, port: int, path: str = "", **tls_files: str | None) -> None:
     """Serve until SIGINT or SIGTERM. It prints `listening on URL`, with `path` at the end."""
-    config = _configured(app, certfile, keyfile)
+    config = _configured(app, **tls_files)
     _allow_many_files()
     with _bound(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        if text := warning(address, tls=certfile is not None):
-            say(text)
+        if text := warning(address, tls=config.is_ssl):
+            print(text, file=sys.stderr, flush=True)
         shown = f"[{address}]" if ":" in address else address
-        server = _Server(config, f"{'https' if certfile else 'http'}://{shown}:{port}{path}")
+        scheme = "https" if config.is_ssl else "http"
+        server = _Server(config, f"{scheme}://{shown}:{port}{path}")
         stopping.clear()
         gc.freeze()  # Or each full collection walks all that the frameworks have built.
         # uvicorn raises the signal again once it has stopped, which would skip our caller's close.
@@ -64,10 +55,6 @@ def warning(address: str, *, tls: bool) -> str | None:
     )
 
 
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, url: str) -> None:
         super().__init__(config)
@@ -75,14 +62,16 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        say(f"listening on {self._url}")
+        print(f"listening on {self._url}", file=sys.stderr, flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         stopping.set()
         await super().shutdown(sockets)
 
 
-def _configured(app: Any, certfile: str | None, keyfile: str | None) -> uvicorn.Config:
+def _configured(
+    app: Any, certfile: str | None = None, keyfile: str | None = None
+) -> uvicorn.Config:
     if keyfile is not None and certfile is None:
         raise ShadowError("--tls-key needs --tls-cert")
     config = uvicorn.Config(
@@ -97,7 +86,7 @@ def _configured(app: Any, certfile: str | None, keyfile: str | None) -> uvicorn.
         timeout_keep_alive=75,  # Longer than clients keep theirs, so no request meets a close.
         ws="none",
     )
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
     try:
         config.load()
     except OSError as error:
@@ -108,7 +97,7 @@ def _configured(app: Any, certfile: str | None, keyfile: str | None) -> uvicorn.
     return config
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """A request that was cut off because the server is stopping is no fault."""
     cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
     return not (cancelled or "timeout graceful shutdown exceeded" in str(record.msg))

@@ -1,10 +1,8 @@
 """The operations that `stage` takes, and their parameters."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from shadowfs import resources
@@ -17,7 +15,6 @@ from shadowfs_memstore import Space
 Params = Mapping[str, Any]
 Types = Mapping[str, type | tuple[type, ...]]
 BROADCAST = "broadcast"
-_NUMBER = (int, float)
 
 
 class UnknownKey(ShadowError, KeyError):
@@ -29,7 +26,7 @@ class UnknownKey(ShadowError, KeyError):
 class Operation:
     run: Callable[[Transaction, Params], str | None]  # Gives the resource, unless it is `path`.
     required: Types
-    optional: Types = field(default_factory=dict)
+    optional: Types
 
 
 def content_of(params: Params) -> bytes:
@@ -78,44 +75,31 @@ def _message_send(txn: Transaction, params: Params) -> str:
     return resources.MESSAGE + txn.send(params["to_id"], params["content"], **options)
 
 
+def _on_path(
+    run: Callable[[Transaction, Params], None], required: Types, **optional: type
+) -> Operation:
+    """A file operation. Each takes a `path`, and may take `if_match`."""
+    return Operation(run, {"path": str, **required}, {**optional, "if_match": str})
+
+
 OPERATIONS = {
-    "fs_write": Operation(
-        lambda txn, p: txn.write_bytes(p["path"], content_of(p)),
-        {"path": str, "content": str},
-        {"encoding": str, "if_match": str},
+    "fs_write": _on_path(
+        lambda txn, p: txn.write_bytes(p["path"], content_of(p)), {"content": str}, encoding=str
     ),
-    "fs_edit": Operation(
-        _edit,
-        {"path": str, "old_string": str, "new_string": str},
-        {"replace_all": bool, "if_match": str},
+    "fs_edit": _on_path(_edit, {"old_string": str, "new_string": str}, replace_all=bool),
+    "fs_delete": _on_path(
+        lambda txn, p: txn.delete(p["path"], recursive=bool(p.get("recursive"))), {}, recursive=bool
     ),
-    "fs_delete": Operation(
-        lambda txn, p: txn.delete(p["path"], recursive=bool(p.get("recursive"))),
-        {"path": str},
-        {"recursive": bool, "if_match": str},
-    ),
-    "fs_rename": Operation(
-        lambda txn, p: txn.rename(p["path"], p["to"]), {"path": str, "to": str}, {"if_match": str}
-    ),
-    "fs_mkdir": Operation(
-        lambda txn, p: txn.mkdir(p["path"], exist_ok=True), {"path": str}, {"if_match": str}
-    ),
-    "fs_chmod": Operation(
-        lambda txn, p: txn.chmod(p["path"], p["mode"]),
-        {"path": str, "mode": int},
-        {"if_match": str},
-    ),
-    "fs_symlink": Operation(
-        lambda txn, p: txn.symlink(p["path"], p["target"]),
-        {"path": str, "target": str},
-        {"if_match": str},
-    ),
+    "fs_rename": _on_path(lambda txn, p: txn.rename(p["path"], p["to"]), {"to": str}),
+    "fs_mkdir": _on_path(lambda txn, p: txn.mkdir(p["path"], exist_ok=True), {}),
+    "fs_chmod": _on_path(lambda txn, p: txn.chmod(p["path"], p["mode"]), {"mode": int}),
+    "fs_symlink": _on_path(lambda txn, p: txn.symlink(p["path"], p["target"]), {"target": str}),
     "memory_set": Operation(_memory_set, {"key": str, "content": object}, {"shared": bool}),
     "memory_delete": Operation(_memory_delete, {"key": str}, {"shared": bool}),
     "message_send": Operation(
         _message_send,
         {"to_id": str, "content": object},
-        {"msg_type": str, "reply_to": str, "ttl_seconds": _NUMBER},
+        {"msg_type": str, "reply_to": str, "ttl_seconds": (int, float)},
     ),
 }
 
@@ -146,11 +130,11 @@ def apply(txn: Transaction, op_type: str, params: Params) -> str:
     follow = op_type in ("fs_write", "fs_edit", "fs_chmod")
 
     # Nobody may commit between the write and its condition.
-    def both() -> str:
+    def stage_with_condition() -> str:
         path = Files(txn).resolve(params["path"], follow=follow)
         operation.run(txn, params)
         if params.get("if_match") is not None:
             control.expect_at(path, params["if_match"])
         return path
 
-    return resources.of_path(control.locked(both))
+    return resources.of_path(control.locked(stage_with_condition))

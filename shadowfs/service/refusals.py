@@ -1,7 +1,5 @@
 """Clients often ignore the reply to an operation, so a refused one stops the commit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -26,19 +24,19 @@ def remember(txn: Transaction, op_type: Any, params: Any, why: str | None) -> No
 
     def note() -> None:
         subject = _subject(txn, op_type, params)
-        after = {each: reason for each, reason in control.refused.items() if each != subject}
+        after = {each: reason for each, reason in control.state.refused.items() if each != subject}
         if why:
             after |= {subject: why[:300]} if len(after) < _LISTED else _OTHERS
-        if not control.is_proposed:
+        if not control.state.is_proposed:
             control.set_refused(after)
 
-    if why or control.refused:
+    if why or control.state.refused:
         with suppress(TransactionClosed):
             control.locked(note)
 
 
 def require_none(txn: Transaction) -> None:
-    if refused := TransactionControl(txn).refused:
+    if refused := TransactionControl(txn).state.refused:
         listed = "; ".join(f"{subject}: {why}" for subject, why in refused.items())
         raise Refused(
             f"nothing was applied, since an operation was refused ({listed}). Stage it again, "

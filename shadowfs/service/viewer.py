@@ -1,7 +1,5 @@
 """What one agent may read: its paths, its own memory and inbox, and its share of the history."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import Mapping
@@ -17,6 +15,7 @@ from shadowfs.interface.files import Files
 from shadowfs.results import Change, DirEntry, Event, Receipt
 from shadowfs.service.caller import Caller
 from shadowfs.service.coordinator import Reply, described
+from shadowfs.service.operations import BROADCAST
 
 MAX_READ_BYTES = 64 << 20
 _noting_read = threading.Lock()
@@ -54,10 +53,9 @@ class Viewer:
 
         return files.between_commits(read)
 
-    def version(self, given: str) -> tuple[str, str]:
-        """A path as it resolves, and its committed version."""
+    def version(self, given: str) -> str:
         self._principal.require_own(path := self._files().resolve(given))
-        return path, self._workspace.version(path or ".")
+        return self._workspace.version(path or ".")
 
     def entries(self, given: str = ".", txn_id: str | None = None) -> list[dict[str, str]]:
         files = self._files(txn_id)
@@ -78,9 +76,7 @@ class Viewer:
         workspace = self._workspace
         return workspace.shared_memory if shared else workspace.memory(self._principal.agent_id)
 
-    def messages(
-        self, *, unread_only: bool, limit: int | None
-    ) -> tuple[list[tuple[mail.Message, bool]], dict[str, int]]:
+    def messages(self, *, unread_only: bool, limit: int | None) -> Reply:
         """Messages in order, each with whether it had been read, and the counts afterwards.
 
         A limit keeps the oldest unread ones, and then the newest of the rest. They are
@@ -95,12 +91,13 @@ class Viewer:
             wanted = [m.id for m in waiting if m.id not in read]
             wanted += [] if unread_only else [m.id for m in reversed(waiting) if m.id in read]
             shown = set(wanted[:limit])
-            chosen = [(m, m.id in read) for m in waiting if m.id in shown]
-            if not all(was_read for _, was_read in chosen):
-                read.update(message.id for message, _ in chosen)
+            chosen = [message_reply(m, m.id in read) for m in waiting if m.id in shown]
+            if not shown <= read:
+                read |= shown
                 control.make_folder("read")
                 osfs.write_atomically(ids_file, json.dumps(sorted(read)).encode(), durable=False)
-        return chosen, {"total": len(waiting), "unread": len(waiting) - len(read)}
+        stats = {"total": len(waiting), "unread": len(waiting) - len(read)}
+        return {"messages": chosen, "stats": stats}
 
     def transactions(self) -> list[Reply]:
         """Those that are open, proposed or have kept work, oldest first."""
@@ -134,8 +131,8 @@ class Viewer:
     def events(self, since: int | float | None = None) -> list[Event]:
         return [event for event in self._workspace.events(since) if self.may_see(event)]
 
-    def place(self, after: int | None) -> int:
-        """Where following starts: after an event's id, or else now."""
+    def start_id(self, after: int | None) -> int:
+        """The id to follow from: the given one, or else that of the newest event."""
         upcoming = self._control.next_event_id()
         if after is None:
             return upcoming - 1
@@ -143,13 +140,27 @@ class Viewer:
             raise InvalidValue(f"no event has the id {after} yet; start again without an id")
         return after
 
-    def follow(self, place: int) -> tuple[list[Event], int]:
-        """The events after a place, and the place to go on from."""
-        found = self._control.events_after(place)
-        return list(filter(self.may_see, found)), found[-1].id if found else place
+    def follow(self, last_id: int) -> tuple[list[Event], int]:
+        """The events after an id, and the id to go on from."""
+        found = self._control.events_after(last_id)
+        return list(filter(self.may_see, found)), found[-1].id if found else last_id
 
 
 def _type_of(entry: DirEntry) -> str:
     if entry.is_symlink():
         return "symlink"
     return "file" if entry.is_file() else "directory" if entry.is_dir() else "special"
+
+
+def message_reply(message: mail.Message, read: bool = True) -> Reply:
+    return {
+        "msg_id": message.id,
+        "from_id": message.sender,
+        "to_id": BROADCAST if message.broadcast else message.to,
+        "msg_type": message.type,
+        "content": message.content,
+        "timestamp": message.sent_at,
+        "read": read,
+        "reply_to": message.reply_to,
+        "ttl": message.ttl,
+    }

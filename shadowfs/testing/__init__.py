@@ -1,7 +1,5 @@
 """Tools for testing code that uses shadowfs."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Asserting what a transaction changes."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Mapping

@@ -1,12 +1,10 @@
 """Failing, or crashing, at any one of the system calls by which shadowfs changes something."""
 
-from __future__ import annotations
-
 import errno
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from shadowfs import values
@@ -57,11 +55,9 @@ class Faults:
             for name, original in originals.items():
                 setattr(osfs, name, original)
 
-    @contextmanager
-    def count(self) -> Iterator[None]:
+    def count(self) -> AbstractContextManager[None]:
         """Only fill `calls`."""
-        with self.intercept(lambda _, real, arguments: real(*arguments)):
-            yield
+        return self.intercept(lambda _, real, arguments: real(*arguments))
 
     @contextmanager
     def before(

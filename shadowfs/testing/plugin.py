@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import pkgutil
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -23,16 +25,9 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     """Load the engine before pyfakefs can start, since it unloads what is imported under it."""
     if all(_FIXTURES.isdisjoint(getattr(item, "fixturenames", ())) for item in session.items):
         return
-    import pkgutil
-
-    for name in (
-        "shadowfs.core",
-        "shadowfs.text",
-        "shadowfs.revise",
-        "shadowfs.txn",
-        "shadowfs.testing",
-    ):
-        for module in pkgutil.walk_packages(import_module(name).__path__, f"{name}."):
+    for part in ("core", "text", "revise", "txn", "testing"):
+        package = import_module(f"shadowfs.{part}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             import_module(module.name)
 
 
@@ -47,8 +42,6 @@ def _start_pyfakefs_first(request: pytest.FixtureRequest) -> None:
 
 
 def _new_directory(factory: pytest.TempPathFactory) -> str:
-    import tempfile
-
     from shadowfs.fs import osfs
 
     return tempfile.mkdtemp() if osfs.simulated() else str(factory.mktemp("shadowfs"))
@@ -85,9 +78,8 @@ def shadowfs_faults(request: pytest.FixtureRequest) -> Faults:
 def _shadowfs_copies(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Copies]:
     from shadowfs.testing.views import Copies
 
-    copies = Copies(lambda: _new_directory(tmp_path_factory))
-    yield copies
-    copies.close()
+    with closing(Copies(lambda: _new_directory(tmp_path_factory))) as copies:
+        yield copies
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Private views of a fixture tree. Each is a transaction on a copy, which later views use again."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import stat

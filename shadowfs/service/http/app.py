@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI, Response
 
 from shadowfs.service.gateway import Gateway
-from shadowfs.service.http import agents, door, errors, events, files, replies, transactions
+from shadowfs.service.http import agents, auth, errors, events, files, replies, transactions
 
 
 async def health() -> Response:
@@ -18,20 +18,20 @@ def make_app(gateway: Gateway) -> FastAPI:
         title="shadowfs",
         summary="Transactions for an ordinary directory",
         version=version("shadowfs"),
-        docs_url=door.PAGE,
-        openapi_url=door.SPEC,
+        docs_url=auth.PAGE,
+        openapi_url=auth.SPEC,
         redoc_url=None,
         redirect_slashes=False,
     )
     for module in (transactions, files, agents, events):
         module.route.add_to(app)
-    app.get(door.HEALTH, response_model=replies.Done, openapi_extra={"security": []})(health)
+    app.get(auth.HEALTH, response_model=replies.Done, openapi_extra={"security": []})(health)
     app.add_exception_handler(Exception, errors.fault)
-    app.add_middleware(door.Door, gateway)
+    app.add_middleware(auth.AuthMiddleware, gateway)
     describe = app.openapi
 
     def with_token() -> dict[str, object]:
-        """The door asks for the token, so no route declares it."""
+        """The middleware asks for the token, so no route declares it."""
         spec = describe()
         spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return spec | {"security": [{"token": []}]}

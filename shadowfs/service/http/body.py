@@ -1,7 +1,5 @@
 """Reading a request's JSON within limits, and telling what a bad one was about."""
 
-from __future__ import annotations
-
 import asyncio
 import codecs
 import json
@@ -14,7 +12,7 @@ from fastapi import HTTPException, Request
 from pydantic_core import from_json
 
 MAX_BYTES = 96 << 20  # Room for the largest file that can be read, in base64.
-_SILENCE_SECONDS = 1
+_DRAIN_SECONDS = 1
 _OVERLAP = 8192
 _NAMING = re.compile(rb'"(txn_id|path|key|to_id)"\s{0,99}:\s{0,99}("(?:[^"\\]|\\.){0,4096}")')
 
@@ -58,7 +56,7 @@ class Body:
         found = dict(reversed(list(_names(data))))
         with suppress(TimeoutError, HTTPException):
             while drain and self._more and "txn_id" not in found:
-                data = data[-_OVERLAP:] + await asyncio.wait_for(self._next(), _SILENCE_SECONDS)
+                data = data[-_OVERLAP:] + await asyncio.wait_for(self._next(), _DRAIN_SECONDS)
                 found = dict(_names(data)) | found
         return found
 

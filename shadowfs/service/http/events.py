@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 from shadowfs.results import Event
 from shadowfs.service import listening
 from shadowfs.service.coordinator import Reply
-from shadowfs.service.http import door, errors, replies
+from shadowfs.service.http import auth, errors, replies
 from shadowfs.service.http.routing import AgentRequest, Limit, Routes
 
 route = Routes("events")
@@ -39,27 +39,27 @@ def _chosen(events: Iterable[Event], types: str) -> list[Reply]:
 
 
 @route("GET /history", replies.History)
-def history(call: AgentRequest, path: str | None = None, limit: Limit = 100) -> Reply:
+def history(request: AgentRequest, path: str | None = None, limit: Limit = 100) -> Reply:
     """The commits, newest first: all, or those at or below a path."""
     shown = ("message", "committed_at", "ops_count", "changes", "warnings")
     return {
         "commits": [
             {"txn_id": each.id, "agent_id": each.agent} | {k: getattr(each, k) for k in shown}
-            for each in call.viewer.history(path, limit)
+            for each in request.viewer.history(path, limit)
         ]
     }
 
 
 @route("GET /events/history", replies.Events)
 def event_history(
-    call: AgentRequest,
+    request: AgentRequest,
     since: Annotated[float | None, Query(allow_inf_nan=False, description="A Unix time.")] = None,
     event_types: Types = "",
     limit: Limit = 1000,
     after: After = None,
 ) -> Reply:
     """Events, oldest first. `limit` keeps the newest, or with `after` the next ones."""
-    events = (e for e in call.viewer.events(after) if since is None or e.timestamp > since)
+    events = (e for e in request.viewer.events(after) if since is None or e.timestamp > since)
     found = _chosen(events, event_types)
     found = found[::-1][:limit][::-1] if after is None else found[:limit]
     return {"events": found, "count": len(found), "since": since}
@@ -67,44 +67,43 @@ def event_history(
 
 @route("GET /events/stream", None)
 async def event_stream(
-    call: AgentRequest,
+    request: AgentRequest,
     event_types: Types = "",
     after: After = None,
     last_event_id: Annotated[int | None, Header(ge=-1, description="Overrides `after`.")] = None,
 ) -> Response:
     """Server-sent events from now on, or from after an id."""
     given = after if last_event_id is None else last_event_id
-    try:
-        start = await call.in_thread(partial(call.viewer.place, given))
-    except errors.EXPECTED as error:
-        return errors.failure(error)
+    start = await request.in_thread(partial(request.viewer.start_id, given))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_stream(call, start, event_types), 200, headers, "text/event-stream")
+    return StreamingResponse(
+        _stream(request, start, event_types), 200, headers, "text/event-stream"
+    )
 
 
-async def _stream(call: AgentRequest, place: int, types: str) -> AsyncIterator[str]:
+async def _stream(request: AgentRequest, last_id: int, types: str) -> AsyncIterator[str]:
     """It reads from the journal, so a slow client loses nothing and costs no memory."""
     loop, news = asyncio.get_running_loop(), asyncio.Event()
-    gateway, token = call.caller.gateway, door.token_of(call.scope)
+    gateway, token = request.caller.gateway, auth.token_of(request.scope)
 
     def wake(_: Event) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(news.set)
 
-    unsubscribe = await call.in_thread(partial(gateway.workspace.subscribe, wake))
+    unsubscribe = await request.in_thread(partial(gateway.workspace.subscribe, wake))
     try:
-        yield f"id: {place}\n\n"  # A client that loses the stream before any event resumes here.
+        yield f"id: {last_id}\n\n"  # A client that loses the stream before any event resumes here.
         news.set()
-        spoke_at = time.monotonic()
+        sent_at = time.monotonic()
         while not listening.stopping.is_set() and gateway.authenticate(token):
             text = ""
             if news.is_set():
                 news.clear()
-                events, place = await call.in_thread(partial(call.viewer.follow, place))
+                events, last_id = await request.in_thread(partial(request.viewer.follow, last_id))
                 text = "".join(map(_frame, _chosen(events, types)))
-            if text or time.monotonic() > spoke_at + _HEARTBEAT_SECONDS:
+            if text or time.monotonic() > sent_at + _HEARTBEAT_SECONDS:
                 yield text or ":\n\n"
-                spoke_at = time.monotonic()
+                sent_at = time.monotonic()
             with suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), _TICK_SECONDS)
     finally:

@@ -1,7 +1,6 @@
 """The routes about files."""
 
 import base64
-from typing import Literal
 
 from fastapi import HTTPException
 
@@ -14,26 +13,24 @@ from shadowfs.service.http.transactions import perform
 route = Routes("files")
 
 
-def _change(call: AgentRequest, op_type: str, body: requests.Operation) -> Reply:
+def _change(request: AgentRequest, op_type: str, body: requests.Operation) -> Reply:
     params = vars(body)
-    return {**perform(call, op_type, params, body.txn_id), "path": params["path"]}
+    return {**perform(request, op_type, params, body.txn_id), "path": params["path"]}
 
 
 @route("POST /fs/write", replies.Written, stages="fs_write", commits=True)
-def write(call: AgentRequest, body: requests.Write) -> Reply:
+def write(request: AgentRequest, body: requests.Write) -> Reply:
     """Create or replace a file, and make its parents."""
-    return {**_change(call, "fs_write", body), "size_bytes": len(operations.content_of(vars(body)))}
+    reply = _change(request, "fs_write", body)
+    return {**reply, "size_bytes": len(operations.content_of(vars(body)))}
 
 
 @route("GET /fs/read", replies.File)
 def read(
-    call: AgentRequest,
-    path: str,
-    txn_id: Within = None,
-    encoding: Literal["utf-8", "base64"] = "utf-8",
+    request: AgentRequest, path: str, txn_id: Within = None, encoding: requests.Encoding = "utf-8"
 ) -> Reply:
     """A file, and the version to give as `if_match`."""
-    file = call.viewer.read(path, txn_id)
+    file = request.viewer.read(path, txn_id)
     try:
         content = (base64.b64encode(file.data) if encoding == "base64" else file.data).decode()
     except UnicodeDecodeError as error:
@@ -44,30 +41,30 @@ def read(
 
 
 @route("POST /fs/edit", replies.Changed, stages="fs_edit", commits=True)
-def edit(call: AgentRequest, body: requests.Edit) -> Reply:
+def edit(request: AgentRequest, body: requests.Edit) -> Reply:
     """Replace text that occurs exactly once."""
-    return _change(call, "fs_edit", body)
+    return _change(request, "fs_edit", body)
 
 
 @route("POST /fs/delete", replies.Changed, stages="fs_delete", commits=True)
-def delete(call: AgentRequest, body: requests.Delete) -> Reply:
+def delete(request: AgentRequest, body: requests.Delete) -> Reply:
     """Delete a file, a symlink or a directory."""
-    return _change(call, "fs_delete", body)
+    return _change(request, "fs_delete", body)
 
 
 @route("POST /fs/rename", replies.Changed, stages="fs_rename", commits=True)
-def rename(call: AgentRequest, body: requests.Rename) -> Reply:
+def rename(request: AgentRequest, body: requests.Rename) -> Reply:
     """Move a file or a directory."""
-    return _change(call, "fs_rename", body)
+    return _change(request, "fs_rename", body)
 
 
 @route("GET /fs/list", replies.Listing)
-def list_directory(call: AgentRequest, path: str = ".", txn_id: Within = None) -> Reply:
+def list_directory(request: AgentRequest, path: str = ".", txn_id: Within = None) -> Reply:
     """What is in a directory, sorted by name."""
-    return {"path": path, "entries": call.viewer.entries(path, txn_id)}
+    return {"path": path, "entries": request.viewer.entries(path, txn_id)}
 
 
 @route("GET /fs/version", replies.Version)
-def version(call: AgentRequest, path: str) -> Reply:
+def version(request: AgentRequest, path: str) -> Reply:
     """The committed version of a file, or of its absence."""
-    return {"path": path, "version": call.viewer.version(path)[1]}
+    return {"path": path, "version": request.viewer.version(path)}

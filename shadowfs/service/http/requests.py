@@ -6,6 +6,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from shadowfs.service.operations import OPERATIONS
 
+Encoding = Literal["utf-8", "base64"]
+
 
 class _Body(BaseModel):
     model_config = ConfigDict(strict=True)
@@ -86,7 +88,7 @@ class _FileOperation(Operation):
 
 class Write(_FileOperation):
     content: str
-    encoding: Literal["utf-8", "base64"] = "utf-8"
+    encoding: Encoding = "utf-8"
 
 
 class Edit(_FileOperation):

@@ -1,7 +1,5 @@
 """How a route runs: a bounded body, a thread, and a refusal that is remembered."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial, wraps
@@ -14,7 +12,7 @@ from starlette.datastructures import Headers, QueryParams
 
 from shadowfs import values
 from shadowfs.service.caller import Caller
-from shadowfs.service.http import door, errors, replies
+from shadowfs.service.http import auth, errors, replies
 from shadowfs.service.http.body import Body
 from shadowfs.service.http.threads import Threads
 from shadowfs.service.listening import stopping
@@ -40,16 +38,11 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
 class AgentRequest(Request):
     """A request from a known agent, whose body has been parsed."""
 
-    value: Any = None
-
-    @property
-    def caller(self) -> Caller:
-        caller: Caller = self.scope["caller"]
-        return caller
-
-    @property
-    def viewer(self) -> Viewer:
-        return Viewer(self.caller)
+    def __init__(self, plain: Request) -> None:
+        super().__init__(plain.scope, plain.receive)
+        self.caller: Caller = self.scope["caller"]
+        self.viewer = Viewer(self.caller)
+        self.value: Any = None
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         threads: Threads = self.scope["threads"]
@@ -66,7 +59,7 @@ class AgentRequest(Request):
         given = QueryParams(self.scope["query_string"]).multi_items()
         return QueryParams([(name, value) for name, value in given if value or name == "txn_id"])
 
-    def gather_safeguards(self) -> None:
+    def merge_safeguards(self) -> None:
         """Ignoring a misplaced `txn_id` or `if_match` would write at once, or over newer work."""
         fields = self.value if isinstance(self.value, dict) else {}
         query = dict(self.query_params)
@@ -95,20 +88,20 @@ class _Route(APIRoute):
         handle, stages = super().get_route_handler(), getattr(self.endpoint, "stages", None)
         takes_body = self.body_field is not None
 
-        async def guarded(request: Request) -> Response:
-            call = AgentRequest(request.scope, request.receive)
-            body = Body(call)
+        async def guarded(plain: Request) -> Response:
+            request = AgentRequest(plain)
+            body = Body(request)
             try:
-                if call.scope.get("crowded"):
-                    detail = f"this agent has {door.MAX_REQUESTS} requests and streams under way"
+                if request.scope.get("over_limit"):
+                    detail = f"this agent has {auth.MAX_REQUESTS} requests and streams under way"
                     raise HTTPException(429, f"{detail}, which is the limit; wait for some to end")
-                call.value = await body.read() if takes_body or stages else None
+                request.value = await body.read() if takes_body or stages else None
                 if stages is not None:
-                    call.gather_safeguards()
-                return await handle(call)
+                    request.merge_safeguards()
+                return await handle(request)
             except (HTTPException, RequestValidationError) as error:
                 if stages is not None:
-                    await _refuse(call, body, stages, str(errors.detail(error)))
+                    await _refuse(request, body, stages, str(errors.detail(error)))
                 return errors.failure(error)
             except asyncio.CancelledError:
                 if not stopping.is_set():
@@ -119,32 +112,35 @@ class _Route(APIRoute):
         return guarded
 
 
-async def _refuse(call: AgentRequest, body: Body, op_type: str, why: str) -> None:
+async def _refuse(request: AgentRequest, body: Body, op_type: str, why: str) -> None:
     """An operation that never reached its route must stop the commit like any other."""
     in_url = {
-        n: v for n, v in call.query_params.items() if call.method == "DELETE" or n == "txn_id"
+        n: v for n, v in request.query_params.items() if request.method == "DELETE" or n == "txn_id"
     }
-    in_url.update(call.path_params)
+    in_url.update(request.path_params)
     fields = await body.salvage(drain="txn_id" not in in_url) | in_url
     if isinstance(txn_id := fields.get("txn_id"), str):
         params = fields.get("params", fields)
-        await call.in_thread(
-            partial(call.caller.refuse, txn_id, fields.get("op_type", op_type), params, why)
+        await request.in_thread(
+            partial(request.caller.refuse, txn_id, fields.get("op_type", op_type), params, why)
         )
 
 
-def _threaded(function: Endpoint) -> Endpoint:
+def _endpoint(function: Endpoint) -> Endpoint:
+    is_async = values.is_async(function)
+
     def run(arguments: dict[str, Any]) -> Response:
-        try:
-            reply = function(**arguments)
-        except errors.EXPECTED as error:
-            return errors.failure(error)
+        reply = function(**arguments)
         return errors.answer(reply, 202 if reply.get("ok") and "status" in reply else 200)
 
     @wraps(function)
-    async def endpoint(**arguments: Any) -> Response:
-        call: AgentRequest = arguments["call"]
-        return await call.in_thread(partial(run, arguments))
+    async def endpoint(**arguments: Any) -> Any:
+        try:
+            if is_async:
+                return await function(**arguments)
+            return await arguments["request"].in_thread(partial(run, arguments))
+        except errors.EXPECTED as error:
+            return errors.failure(error)
 
     return endpoint
 
@@ -170,7 +166,7 @@ class Routes:
             responses[200] = {"content": {"text/event-stream": {}}}
 
         def add(function: Endpoint) -> Endpoint:
-            endpoint: Any = function if values.is_async(function) else _threaded(function)
+            endpoint: Any = _endpoint(function)
             endpoint.stages = stages
             self._routes.append((path, endpoint, settings | {"operation_id": function.__name__}))
             return function

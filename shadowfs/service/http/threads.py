@@ -4,8 +4,6 @@ A pool of fixed size would fill with requests that wait for a lock, and leave no
 commit that frees it. With a thread for every request, time goes to passing the GIL around.
 """
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time
@@ -17,8 +15,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 Job = Callable[[], None]
-_WIDTH = 4
-_PATIENCE_SECONDS = 0.025
+_WORKERS = 4
+_BLOCKED_AFTER_SECONDS = 0.025
 
 
 class Threads:
@@ -26,7 +24,7 @@ class Threads:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Job] = SimpleQueue()
-        self._regulars: list[_Regular] = []
+        self._workers: list[_Worker] = []
         self._watching = False
 
     async def run(self, work: Callable[[], T]) -> T:
@@ -38,28 +36,28 @@ class Threads:
         return await future
 
     def _watch(self) -> None:
-        """Replace each regular that is held up. If all are, nothing queues behind them."""
-        overdue = time.monotonic() - _PATIENCE_SECONDS
-        held_up = [each for each in self._regulars if each.busy_since < overdue]
+        """Replace each worker that is blocked. If all are, nothing queues behind them."""
+        overdue = time.monotonic() - _BLOCKED_AFTER_SECONDS
+        blocked = [each for each in self._workers if each.busy_since < overdue]
         try:
-            for each in held_up:
+            for each in blocked:
                 each.retired = True
-                self._regulars.remove(each)
-            while len(self._regulars) < _WIDTH:
-                self._regulars.append(_Regular(self._jobs))
-            for _ in range(self._jobs.qsize() if len(held_up) == _WIDTH else 0):
-                threading.Thread(target=self._help_once, daemon=True).start()
+                self._workers.remove(each)
+            while len(self._workers) < _WORKERS:
+                self._workers.append(_Worker(self._jobs))
+            for _ in range(self._jobs.qsize() if len(blocked) == _WORKERS else 0):
+                threading.Thread(target=self._run_one_job, daemon=True).start()
         finally:
             self._watching = not self._jobs.empty()
             if self._watching:
-                asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._watch)
+                asyncio.get_running_loop().call_later(_BLOCKED_AFTER_SECONDS, self._watch)
 
-    def _help_once(self) -> None:
+    def _run_one_job(self) -> None:
         with suppress(Empty):
             self._jobs.get_nowait()()
 
 
-class _Regular:
+class _Worker:
     def __init__(self, jobs: SimpleQueue[Job]) -> None:
         self.busy_since = float("inf")
         self.retired = False
@@ -76,8 +74,8 @@ class _Regular:
 
 def _run(work: Callable[[], Any], future: asyncio.Future[Any]) -> None:
     try:
-        settle = partial(future.set_result, work())
+        finish = partial(future.set_result, work())
     except BaseException as error:
-        settle = partial(future.set_exception, error)
+        finish = partial(future.set_exception, error)
     with suppress(RuntimeError):  # The loop has closed.
-        future.get_loop().call_soon_threadsafe(lambda: future.cancelled() or settle())
+        future.get_loop().call_soon_threadsafe(lambda: future.cancelled() or finish())

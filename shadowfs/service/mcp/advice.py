@@ -1,24 +1,12 @@
 """Failures in words for a model: what happened, what changed, and which call to make next."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
 
-from shadowfs import resources
-from shadowfs.errors import (
-    CommitError,
-    Conflict,
-    ConflictError,
-    FrontierTimeout,
-    ShadowError,
-    TransactionClosed,
-    WayOut,
-    describe,
-)
+from shadowfs import errors, resources
 from shadowfs.service.caller import Caller
 from shadowfs.service.mcp.client import Outdated
 from shadowfs.service.refusals import Refused
@@ -28,9 +16,9 @@ from shadowfs.text.encoding import is_text
 _DIFF_LINES, _DIFF_WIDTH, _DIFF_BYTES = 40, 200, 1 << 20
 _WITH_DIFFS, _LISTED = 5, 50
 _WAYS_OUT = {
-    WayOut.REOPEN: 'txn_reopen(txn_id="{id}") brings its work back',
-    WayOut.BEGIN: "txn_begin starts another",
-    WayOut.LIST_TRANSACTIONS: "txn_status() lists yours; txn_begin starts one.",
+    errors.WayOut.REOPEN: 'txn_reopen(txn_id="{id}") brings its work back',
+    errors.WayOut.BEGIN: "txn_begin starts another",
+    errors.WayOut.LIST_TRANSACTIONS: "txn_status() lists yours; txn_begin starts one.",
 }
 _HINTS: dict[type, str] = {
     FileNotFoundError: ". fs_list shows what is there.",
@@ -44,7 +32,7 @@ _ENDINGS = {
 }
 
 
-def call(tool: str, **arguments: object) -> str:
+def call_text(tool: str, **arguments: object) -> str:
     given = (f"{name}={json.dumps(v, ensure_ascii=False)}" for name, v in arguments.items() if v)
     return f"{tool}({', '.join(given)})"
 
@@ -64,7 +52,7 @@ def short_diff(old: bytes | None, new: bytes | None) -> list[str]:
     return shown + [f"({len(lines) - len(shown)} more lines)"] * (len(lines) > len(shown))
 
 
-def listed(conflicts: Sequence[Conflict]) -> list[str]:
+def listed(conflicts: Sequence[errors.Conflict]) -> list[str]:
     """Each conflict, the first few with what the other side changed."""
     lines = []
     for number, conflict in enumerate(conflicts[:_LISTED]):
@@ -80,12 +68,12 @@ def listed(conflicts: Sequence[Conflict]) -> list[str]:
 def commit_conflict(caller: Caller, txn_id: str, named: Sequence[str]) -> str:
     head = "Conflict: nothing was applied, because these changed after the transaction began:"
     found, kept = [], caller.owned(txn_id).kept
-    with suppress(ShadowError, OSError):  # The names matter more than the details.
+    with suppress(errors.ShadowError, OSError):  # The names matter more than the details.
         found = [each for each in caller.conflicts(txn_id) if each.resource in named]
     rest = sorted(set(named) - {each.resource for each in found})[:_LISTED]
     way_out = (
-        f"Your work is kept. Next call {call('txn_reopen', txn_id=txn_id)}, then txn_rebase with "
-        "the new id to merge their changes in, then txn_commit."
+        f"Your work is kept. Next call {call_text('txn_reopen', txn_id=txn_id)}, then txn_rebase "
+        "with the new id to merge their changes in, then txn_commit."
         if kept
         else "This id holds no work now. Go on with the reopened one, or call txn_begin."
     )
@@ -104,25 +92,25 @@ def bad_arguments(tool: str, error: ValidationError, names: Sequence[str]) -> st
 
 def explain(caller: Caller, error: Exception, txn_id: str | None) -> str:
     if isinstance(error, Outdated):
-        again = call("fs_read", path=error.path, txn_id=error.txn_id)
+        again = call_text("fs_read", path=error.path, txn_id=error.txn_id)
         way_out = f"Read it again with {again}, then redo your change on what is there now."
         return "\n".join([f"Refused: {error}.", *short_diff(error.old, error.new), way_out])
-    if isinstance(error, ConflictError):
+    if isinstance(error, errors.ConflictError):
         way_out = (
             "Nothing was applied. Read it again, and repeat the call."
             if txn_id is None
             else f"This transaction's reads no longer agree. Call "
-            f"{call('txn_rollback', txn_id=txn_id)}, then txn_begin, and read again."
+            f"{call_text('txn_rollback', txn_id=txn_id)}, then txn_begin, and read again."
         )
         return "\n".join(["Conflict: somebody else changed:", *listed(error.conflicts), way_out])
-    if isinstance(error, TransactionClosed) and txn_id is not None:
-        with suppress(ShadowError):
+    if isinstance(error, errors.TransactionClosed) and txn_id is not None:
+        with suppress(errors.ShadowError):
             return _closed(caller, txn_id)
-    if isinstance(error, CommitError) and txn_id is not None:
-        with suppress(ShadowError):
+    if isinstance(error, errors.CommitError) and txn_id is not None:
+        with suppress(errors.ShadowError):
             if error.__cause__ is not None and caller.owned(txn_id).kept:
                 return f"The commit failed: {error.__cause__}. {_closed(caller, txn_id)}"
-    if isinstance(error, FrontierTimeout) and txn_id is None:
+    if isinstance(error, errors.FrontierTimeout) and txn_id is None:
         return (
             f"Transaction {error.holder} still holds {error.scope}, so nothing began. End it if it "
             "is yours. Otherwise call txn_begin again later, or give a longer wait_seconds."
@@ -131,7 +119,7 @@ def explain(caller: Caller, error: Exception, txn_id: str | None) -> str:
         return f"{error} The transaction is still open."
     if isinstance(error, KeyError):
         return f"There is no memory key {error}. memory_get without a key lists them."
-    return describe(error, _WAYS_OUT) + _HINTS.get(type(error), "")
+    return errors.describe(error, _WAYS_OUT) + _HINTS.get(type(error), "")
 
 
 def _closed(caller: Caller, txn_id: str) -> str:
@@ -144,7 +132,7 @@ def _closed(caller: Caller, txn_id: str) -> str:
     ended = f"{name} {_ENDINGS.get(status.reason or '', 'was rolled back')}; nothing was applied."
     if not status.kept:
         return f"{ended} It holds no work to reopen. Call txn_begin to start again."
-    again = call("txn_reopen", txn_id=status.id, timeout_seconds=600)
+    again = call_text("txn_reopen", txn_id=status.id, timeout_seconds=600)
     if status.reason == "explicit":  # txn_rollback keeps no work, so a person did this.
         return (
             f"{name} was rejected or rolled back by a person; nothing was applied. Do not send the "

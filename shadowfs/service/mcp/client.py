@@ -1,7 +1,5 @@
 """A `Caller` that refuses to change a file which is newer than its client last saw it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -183,8 +181,7 @@ class Client(Caller):
         return reply
 
     def resolve(self, txn_id: str, path: str, side: str) -> None:
-        self._require_writer()
-        control = TransactionControl(txn := self.transaction(txn_id))
+        control = TransactionControl(txn := self._for_writing(txn_id))
         resolve, name, known = super().resolve, "", None
         if side == "ours":  # That is a write over the real file.
             with suppress(ShadowError, OSError):  # It may name a memory key.

@@ -1,7 +1,5 @@
 """The tools for memory and messages."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
@@ -10,7 +8,7 @@ from shadowfs.service.coordinator import Reply
 from shadowfs.service.mcp import paging
 from shadowfs.service.mcp.client import Client
 from shadowfs.service.mcp.tool import Limit, Offset, Operation, Tool, Within
-from shadowfs_mailbox import Message
+from shadowfs.service.viewer import message_reply
 
 Shared = Annotated[bool, Field(description="Use the memory that all agents share, not your own.")]
 # Some model APIs refuse a parameter that names no type.
@@ -22,11 +20,8 @@ Json = Annotated[
 ]
 
 
-class Get(Tool):
+class Get(Tool, tool="memory_get", read_only=True):
     """Get a value from memory, which lasts across sessions. Without a key, list the keys."""
-
-    tool = "memory_get"
-    read_only = True
 
     key: str | None = None
     shared: Shared = False
@@ -41,32 +36,24 @@ class Get(Tool):
         return {"key": self.key, "content": memory[self.key]}
 
 
-class Set(Operation):
+class Set(Operation, tool="memory_set", destructive=True, idempotent=True):
     """Store a value in memory, replacing what the key held. In a transaction, it is stored only if
     the files are."""
-
-    tool = "memory_set"
-    destructive = idempotent = True
 
     key: str
     content: Json
     shared: Shared = False
 
 
-class Delete(Operation):
+class Delete(Operation, tool="memory_delete", destructive=True):
     """Remove a key from memory."""
-
-    tool = "memory_delete"
-    destructive = True
 
     key: str
     shared: Shared = False
 
 
-class Send(Operation):
+class Send(Operation, tool="message_send"):
     """Send a message to another agent. In a transaction, it arrives only if that commits."""
-
-    tool = "message_send"
 
     to_id: str = Field(description='An agent\'s id, or "broadcast" for all the others.')
     content: Json
@@ -75,33 +62,20 @@ class Send(Operation):
     ttl_seconds: float | None = Field(None, ge=0, description="Drop it after this long.")
 
 
-class Inbox(Tool):
+class Inbox(Tool, tool="message_inbox"):
     """Get your messages, oldest first. Without txn_id they are marked as read and stay, so calling
     again gives the next ones. With txn_id they are taken, and leave the inbox when that transaction
     commits, so each is handled exactly once."""
-
-    tool = "message_inbox"
 
     txn_id: str | None = Field(None, description="Take the messages in this transaction.")
     unread_only: bool = Field(True, description="Leave out those read before. Not with txn_id.")
     limit: Limit = 20
 
     def run(self, client: Client) -> Reply:
-        if self.txn_id is not None:
-            return {"messages": [_shown(each) for each in client.receive(self.txn_id, self.limit)]}
-        found, stats = client.viewer.messages(unread_only=self.unread_only, limit=self.limit)
-        return {"messages": [_shown(each) for each, _ in found], "stats": stats}
-
-
-def _shown(message: Message) -> Reply:
-    return {
-        "msg_id": message.id,
-        "from_id": message.sender,
-        "msg_type": message.type,
-        "content": message.content,
-        "timestamp": message.sent_at,
-        "reply_to": message.reply_to,
-    }
-
-
-TOOLS: list[type[Tool]] = [Get, Set, Delete, Send, Inbox]
+        if self.txn_id is None:
+            reply = client.viewer.messages(unread_only=self.unread_only, limit=self.limit)
+        else:
+            reply = {"messages": list(map(message_reply, client.receive(self.txn_id, self.limit)))}
+        for message in reply["messages"]:
+            del message["to_id"], message["read"], message["ttl"]
+        return reply

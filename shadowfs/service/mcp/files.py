@@ -1,7 +1,5 @@
 """The tools for files."""
 
-from __future__ import annotations
-
 import base64
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -20,13 +18,10 @@ Path = Annotated[str, Field(description="Relative to the workspace's root, or ab
 Encoding = Annotated[Literal["utf-8", "base64"], Field(description="base64 is for binary files.")]
 
 
-class Read(Paged):
+class Read(Paged, tool="fs_read", read_only=True):
     """Read a file exactly as it is, without line numbers. A long file comes in pages, and each
     names the call for the next. Read a file before you change it: the server then refuses your
     change if somebody else has changed the file since, rather than overwrite their work."""
-
-    tool = "fs_read"
-    read_only = True
 
     path: Path
     txn_id: Within = None
@@ -52,11 +47,8 @@ class Read(Paged):
         )
 
 
-class List(Tool):
+class List(Tool, tool="fs_list", read_only=True):
     """List one directory, sorted by name. If `next` is not null, call again with its offset."""
-
-    tool = "fs_list"
-    read_only = True
 
     path: Path = "."
     txn_id: Within = None
@@ -68,24 +60,18 @@ class List(Tool):
         return paging.of_list("entries", entries, self.offset, self.limit)
 
 
-class Write(Operation):
+class Write(Operation, tool="fs_write", destructive=True, idempotent=True):
     """Create a file, with any missing directories, or replace all of its content. To change a
     part of one, use fs_edit. Refused if the file has changed since you last saw it."""
-
-    tool = "fs_write"
-    destructive = idempotent = True
 
     path: Path
     content: str = Field(description="The whole new content.")
     encoding: Encoding = "utf-8"
 
 
-class Edit(Operation):
+class Edit(Operation, tool="fs_edit", destructive=True):
     """Replace exact text in a file, and leave every other byte as it is. Refused if the file has
     changed since you last saw it."""
-
-    tool = "fs_edit"
-    destructive = True
 
     path: Path
     old_string: str = Field(description="It must occur once; include nearby lines if need be.")
@@ -93,26 +79,17 @@ class Edit(Operation):
     replace_all: bool = Field(False, description="Replace every occurrence.")
 
 
-class Delete(Operation):
+class Delete(Operation, tool="fs_delete", destructive=True):
     """Delete a file, a symlink or a directory. Refused if a file that would go has changed since
     you last saw it."""
-
-    tool = "fs_delete"
-    destructive = True
 
     path: Path
     recursive: bool = Field(False, description="Needed for a directory that is not empty.")
 
 
-class Rename(Operation):
+class Rename(Operation, tool="fs_rename", destructive=True):
     """Move a file or a directory, replacing any file at the destination. Refused if either has
     changed since you last saw it."""
 
-    tool = "fs_rename"
-    destructive = True
-
     path: Path
     to: str = Field(description="The whole new path, not only the directory to move it into.")
-
-
-TOOLS: list[type[Tool]] = [Read, List, Write, Edit, Delete, Rename]

@@ -1,7 +1,5 @@
 """The streamable HTTP transport, behind a bearer token, an origin check and a body limit."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Cutting long text and long lists into pages that fit a model's context."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What one client has been shown of each file, or has itself put there."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Mapping
 

@@ -4,8 +4,6 @@ It uses the SDK's low-level `Server`. `MCPServer` would ignore a misspelt argume
 that looks like JSON into a list, and reject bad arguments without the transaction learning of it.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -30,12 +28,13 @@ from shadowfs.service.gateway import Gateway
 from shadowfs.service.mcp import advice, documents, files, transactions
 from shadowfs.service.mcp.client import Client
 from shadowfs.service.mcp.seen import Seen
-from shadowfs.service.mcp.tool import Answer, Operation
+from shadowfs.service.mcp.tool import TOOLS, Answer, Operation
 
 Context = ServerRequestContext[Any, Any]
 MAX_CALLS = 512  # At once, for each agent.
 
-_TOOLS = {tool.tool: tool for tool in (*transactions.TOOLS, *files.TOOLS, *documents.TOOLS)}
+_ORDER = [module.__name__ for module in (transactions, files, documents)]
+_TOOLS = {each.tool: each for each in sorted(TOOLS, key=lambda each: _ORDER.index(each.__module__))}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _INSTRUCTIONS = (
     "These tools change a directory that people and other agents may be changing too. For changes "

@@ -1,8 +1,5 @@
 """What a tool is. Its docstring and fields are what the model reads, and `run` may block."""
 
-from __future__ import annotations
-
-import inspect
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -19,6 +16,7 @@ Within = Annotated[
 ]
 Offset = Annotated[int, Field(ge=0, description="How many to skip.")]
 Limit = Annotated[int, Field(ge=1, description="The most to return.")]
+TOOLS: list[type["Tool"]] = []
 
 
 class Answer(NamedTuple):
@@ -33,9 +31,19 @@ class Tool(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     tool: ClassVar[str]
-    read_only: ClassVar[bool] = False
-    destructive: ClassVar[bool] = False
-    idempotent: ClassVar[bool] = False
+    hints: ClassVar[types.ToolAnnotations]
+
+    def __init_subclass__(cls, tool: str = "", read_only: bool = False, **hints: bool) -> None:
+        """A subclass that gives a `tool` name is added to `TOOLS`."""
+        cls.tool = tool
+        cls.hints = types.ToolAnnotations(
+            read_only_hint=read_only,
+            destructive_hint=hints.get("destructive", False),
+            idempotent_hint=read_only or hints.get("idempotent", False),
+            open_world_hint=False,
+        )
+        if tool:
+            TOOLS.append(cls)
 
     @abstractmethod
     def run(self, client: Client) -> Reply | Answer: ...
@@ -46,16 +54,9 @@ class Tool(BaseModel):
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
         del schema["description"]
+        text = " ".join((cls.__doc__ or "").split())
         return types.Tool(
-            name=cls.tool,
-            description=" ".join(inspect.cleandoc(cls.__doc__ or "").split()),
-            input_schema=schema,
-            annotations=types.ToolAnnotations(
-                read_only_hint=cls.read_only,
-                destructive_hint=cls.destructive,
-                idempotent_hint=cls.read_only or cls.idempotent,
-                open_world_hint=False,
-            ),
+            name=cls.tool, description=text, input_schema=schema, annotations=cls.hints
         )
 
 
@@ -66,15 +67,13 @@ class Operation(Tool):
         None, description="Stage it in this transaction. Without one, it is applied at once."
     )
 
-    def params(self) -> dict[str, Any]:
-        return {name: value for name, value in self if name != "txn_id"}
-
     def run(self, client: Client) -> Reply:
+        params = {name: value for name, value in self if name != "txn_id"}
         if self.txn_id is not None:
-            reply = client.stage(self.txn_id, self.tool, self.params())
+            reply = client.stage(self.txn_id, self.tool, params)
             left = client.owned(reply["txn_id"]).expires_in_seconds
             return {**reply, "expires_in_seconds": left and round(left, 1)}
-        reply = client.alone(self.tool, self.params())
+        reply = client.alone(self.tool, params)
         return outcome({key: value for key, value in reply.items() if key != "staged"})
 
 
@@ -91,7 +90,7 @@ class Paged(Tool):
         if page.following is None:
             return Answer(data, [page.text or if_empty])
         same = self.model_dump(exclude_defaults=True, exclude={"offset", "column"})
-        go_on = advice.call(self.tool, **same, **page.following)
+        go_on = advice.call_text(self.tool, **same, **page.following)
         return Answer(data, [page.text, f"[Part of {page.total_lines} lines. Next: {go_on}]"])
 
 

@@ -1,6 +1,4 @@
-"""The tools for a transaction's life."""
-
-from __future__ import annotations
+"""The tools for a whole transaction."""
 
 from typing import Annotated, Literal
 
@@ -19,12 +17,10 @@ Timeout = Annotated[
 ]
 
 
-class Begin(Tool):
+class Begin(Tool, tool="txn_begin"):
     """Start a transaction, and get its txn_id. Pass that to the fs_, memory_ and message_ tools:
     their changes stay invisible to others until txn_commit applies all of them, or none. If it
     times out, the work is kept for txn_reopen."""
-
-    tool = "txn_begin"
 
     timeout_seconds: Timeout = 60
     isolation: Literal["read_committed", "serializable"] = Field(
@@ -47,12 +43,9 @@ class Begin(Tool):
         )
 
 
-class Commit(Tool):
+class Commit(Tool, tool="txn_commit", destructive=True, idempotent=True):
     """Apply all of a transaction's changes, or none. If somebody else changed the same files, it
     applies nothing, keeps your work and says what to do. Safe to repeat after a lost reply."""
-
-    tool = "txn_commit"
-    destructive = idempotent = True
 
     txn_id: TxnId
     message: str | None = Field(None, description="What the change is for; shown in the history.")
@@ -68,11 +61,8 @@ class Commit(Tool):
         return outcome(reply)
 
 
-class Rollback(Tool):
+class Rollback(Tool, tool="txn_rollback", destructive=True, idempotent=True):
     """End a transaction and discard its staged work for good. The real files are not touched."""
-
-    tool = "txn_rollback"
-    destructive = idempotent = True
 
     txn_id: TxnId
 
@@ -80,13 +70,10 @@ class Rollback(Tool):
         return client.rollback(self.txn_id)
 
 
-class GetStatus(Tool):
+class GetStatus(Tool, tool="txn_status", read_only=True):
     """A transaction's state, its time left, and the conflicts that a commit would meet now.
     Without txn_id, list your unfinished transactions, newest first: use this to find your work
     after a restart."""
-
-    tool = "txn_status"
-    read_only = True
 
     txn_id: str | None = None
     offset: Offset = 0
@@ -107,11 +94,8 @@ class GetStatus(Tool):
         return {**reply, "can_reopen": client.owned(self.txn_id).kept}
 
 
-class Diff(Paged):
+class Diff(Paged, tool="txn_diff", read_only=True):
     """Show a transaction's changes as a unified diff, whether it is open, kept or committed."""
-
-    tool = "txn_diff"
-    read_only = True
 
     txn_id: TxnId
 
@@ -119,10 +103,8 @@ class Diff(Paged):
         return self.page(client.diff(self.txn_id), "diff", "[No changes.]")
 
 
-class Extend(Tool):
+class Extend(Tool, tool="txn_extend"):
     """Give an open transaction more time. If it has timed out already, use txn_reopen."""
-
-    tool = "txn_extend"
 
     txn_id: TxnId
     seconds: float = Field(600, gt=0, description="How much to add.")
@@ -131,11 +113,9 @@ class Extend(Tool):
         return client.extend(self.txn_id, self.seconds)
 
 
-class Reopen(Tool):
+class Reopen(Tool, tool="txn_reopen"):
     """Bring back the work of a transaction that timed out, conflicted or was cut off by a restart.
     It gives a new txn_id, to use from then on, and works once."""
-
-    tool = "txn_reopen"
 
     txn_id: str = Field(description="The transaction that ended.")
     timeout_seconds: Timeout = 60
@@ -143,18 +123,15 @@ class Reopen(Tool):
     def run(self, client: Client) -> Reply:
         reply = client.reopen(self.txn_id, self.timeout_seconds)
         conflicts = [each.resource for each in client.conflicts(reply["txn_id"])]
-        step = advice.call("txn_rebase" if conflicts else "txn_commit", txn_id=reply["txn_id"])
-        note = f"Call {step} {'to settle the conflicts' if conflicts else 'when you are done'}."
+        step = advice.call_text("txn_rebase" if conflicts else "txn_commit", txn_id=reply["txn_id"])
+        note = f"Call {step} {'to resolve the conflicts' if conflicts else 'when you are done'}."
         return {**reply, "conflicts": conflicts, "note": note}
 
 
-class Rebase(Tool):
+class Rebase(Tool, tool="txn_rebase", idempotent=True):
     """Merge what others have changed meanwhile into your staged files, where the changes are to
     different lines. It applies nothing and writes no conflict markers. It shows the conflicts that
     are left, for txn_resolve."""
-
-    tool = "txn_rebase"
-    idempotent = True
 
     txn_id: TxnId
 
@@ -162,12 +139,9 @@ class Rebase(Tool):
         return _left(client.rebase(self.txn_id), self.txn_id)
 
 
-class Resolve(Tool):
-    """Settle one conflict. "ours" keeps what is staged now, which will overwrite their change, so
+class Resolve(Tool, tool="txn_resolve", destructive=True):
+    """Resolve one conflict. "ours" keeps what is staged now, which will overwrite their change, so
     first read theirs and stage a version that has both. "theirs" drops your change to that path."""
-
-    tool = "txn_resolve"
-    destructive = True
 
     txn_id: TxnId
     path: str = Field(description="A path, or a conflict's name such as shared:plan.")
@@ -179,7 +153,7 @@ class Resolve(Tool):
 
 
 def _left(conflicts: list[Conflict], txn_id: str) -> Answer:
-    note = f"No conflicts are left. Call {advice.call('txn_commit', txn_id=txn_id)}."
+    note = f"No conflicts are left. Call {advice.call_text('txn_commit', txn_id=txn_id)}."
     if conflicts:
         way_out = (
             "For each: read their version with fs_read or memory_get and no txn_id, stage one that "
@@ -200,16 +174,3 @@ def _summary(status: Status) -> Reply:
         "ops_count": status.ops_count,
         "created_at": status.created_at,
     }
-
-
-TOOLS: list[type[Tool]] = [
-    Begin,
-    Commit,
-    Rollback,
-    GetStatus,
-    Diff,
-    Extend,
-    Reopen,
-    Rebase,
-    Resolve,
-]

@@ -94,8 +94,8 @@ def test_an_oversized_body_is_refused_before_it_is_sent(server, agent):
 
 SMALL = """
 from shadowfs.service import gateway
-from shadowfs.service.http import body, door
-gateway.MAX_OPEN, gateway.MAX_STAGED_BYTES, body.MAX_BYTES, door.MAX_REQUESTS = 3, 1000, 5000, 2
+from shadowfs.service.http import auth, body
+gateway.MAX_OPEN, gateway.MAX_STAGED_BYTES, body.MAX_BYTES, auth.MAX_REQUESTS = 3, 1000, 5000, 2
 """
 
 

@@ -1,6 +1,4 @@
-"""What every request passes first: its token, and its agent's share of the server."""
-
-from __future__ import annotations
+"""The middleware that checks each request's token, and counts its agent's open requests."""
 
 import base64
 from collections import Counter
@@ -27,7 +25,7 @@ def token_of(scope: Scope) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-class Door:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
         self._app = app
         self._gateway = gateway
@@ -48,7 +46,7 @@ class Door:
             )(scope, receive, send)
         scope["caller"] = Caller(self._gateway, principal)
         scope["threads"] = self._threads
-        scope["crowded"] = self._requests[principal.agent_id] >= MAX_REQUESTS
+        scope["over_limit"] = self._requests[principal.agent_id] >= MAX_REQUESTS
         self._requests[principal.agent_id] += 1
         try:
             await self._app(scope, receive, send)
