@@ -4,8 +4,6 @@ An inbox is a folder, and an agent is known once it has one. A message's file na
 commit's place in the journal, so the order of names is commit order.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import time
@@ -77,17 +75,9 @@ def _scan(source: Source, agent: str) -> Iterator[tuple[str, Message, bool]]:
     folder = inbox_folder(agent)
     for name in source.names(folder, "msg:*"):
         if found := source.read(path := f"{folder}/{name}", None):
-            message = Message(
-                id=found["id"],
-                sender=found["sender"],
-                to=agent,
-                type=found["type"],
-                content=found["value"],
-                reply_to=found["reply_to"],
-                ttl=found["ttl"],
-                sent_at=found["sent_at"],
-                broadcast=found["to"] is None,
-            )
+            fields = {k: found[k] for k in ("id", "sender", "type", "reply_to", "ttl", "sent_at")}
+            broadcast = found["to"] is None
+            message = Message(**fields, to=agent, content=found["value"], broadcast=broadcast)
             expired = message.ttl is not None and time.time() >= message.sent_at + message.ttl
             yield path, message, expired
 

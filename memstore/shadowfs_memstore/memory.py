@@ -1,6 +1,4 @@
-"""The mappings, and the file that each key has."""
-
-from __future__ import annotations
+"""Memory as a mapping, with one file for each key."""
 
 import json
 from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMapping, ValuesView
@@ -53,7 +51,7 @@ class Space:
 
 
 class MemoryView(Mapping[str, Any]):
-    """Every read is made afresh, and gives a copy."""
+    """A read-only mapping. Nothing is cached, and every read returns a copy."""
 
     def __init__(self, source: Source, space: Space) -> None:
         self._source = source
@@ -80,10 +78,8 @@ class MemoryView(Mapping[str, Any]):
         return iter(self._source.reading(self._keys))
 
     def __len__(self) -> int:
-        space = self._space
-        return len(
-            self._source.reading(lambda: self._source.names(space.folder, space.resource("*")))
-        )
+        folder, resource = self._space.folder, self._space.resource("*")
+        return len(self._source.reading(lambda: self._source.names(folder, resource)))
 
     def copy(self) -> dict[str, Any]:
         """Every key and value, as they were at one moment."""

@@ -1,1 +1,1 @@
-"""Running a function as a transaction: again and again, or several side by side."""
+"""Running a function as a transaction: with retries, or as speculative branches."""

@@ -1,9 +1,7 @@
 """Starting a transaction again until it commits."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from shadowfs import values
@@ -16,17 +14,15 @@ from shadowfs.errors import ConflictError, InvalidValue
 from shadowfs.transaction import Transaction, ending_of
 
 T = TypeVar("T")
+Begin = Callable[[], Transaction]
+Errors = tuple[type[BaseException], ...]
 
 
 def atomically(
-    store: Store,
-    begin: Callable[[], Transaction],
-    fn: Callable[[Transaction], T],
-    attempts: int,
-    retry_on: tuple[type[BaseException], ...],
+    store: Store, begin: Begin, fn: Callable[[Transaction], T], attempts: int, retry_on: Errors
 ) -> T:
     values.require_body(fn)
-    retried: tuple[type[BaseException], ...] = (ConflictError, *retry_on)
+    retried: Errors = (ConflictError, *retry_on)
     turn, needed = Turn(store.layout), set[str]()
     try:
         while True:
@@ -48,7 +44,7 @@ def atomically(
                     turn.release()
                     time.sleep(0.01)
                 elif needed:
-                    # It lost even with priority, so it needs something new each time.
+                    # If it conflicts even with priority, each attempt touches new paths.
                     needed.update([EVERYTHING] if turn.held else ())
                     turn.claim(needed.union(shadow.bases))
                 needed.update(shadow.bases, shadow.expected)
@@ -57,7 +53,7 @@ def atomically(
 
 
 def refuse_coroutine(result: T) -> T:
-    """Committing beside a coroutine that has not run would commit nothing, and say that it had."""
+    """Refuse a coroutine that has not run: the commit would succeed without its work."""
     if hasattr(result, "cr_frame") and hasattr(result, "close"):
         result.close()
         raise InvalidValue(
@@ -68,11 +64,7 @@ def refuse_coroutine(result: T) -> T:
 
 
 async def atomically_async(
-    store: Store,
-    begin: Callable[[], Transaction],
-    fn: Callable[[Transaction], Awaitable[Any]],
-    attempts: int,
-    retry_on: tuple[type[BaseException], ...],
+    store: Store, begin: Begin, fn: Callable[[Transaction], Any], attempts: int, retry_on: Errors
 ) -> Any:
     from shadowfs.effects.bridge import Bridge, in_thread, remember_loop
 
@@ -83,9 +75,7 @@ async def atomically_async(
         remember_loop(ending_of(txn).shadow)
         return await fn(txn)
 
-    return await in_thread(
-        lambda: atomically(
-            store, begin, lambda txn: runner.finish(attempt(txn)), attempts, retry_on
-        ),
-        runner.cancel,
-    )
+    def run() -> Any:
+        return atomically(store, begin, lambda txn: runner.finish(attempt(txn)), attempts, retry_on)
+
+    return await in_thread(run, runner.cancel)

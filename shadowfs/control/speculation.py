@@ -1,7 +1,5 @@
 """Running branches side by side at one epoch, and committing one."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed, wait
@@ -12,8 +10,8 @@ from typing import Any
 from shadowfs import values
 from shadowfs.control.retry import refuse_coroutine
 from shadowfs.core.lifecycle import rollback
-from shadowfs.effects import bridge, callers
-from shadowfs.effects.bridge import Bridge
+from shadowfs.effects import callers
+from shadowfs.effects.bridge import Bridge, in_thread, remember_loop, spawn
 from shadowfs.errors import ConflictError, InvalidValue, TransactionClosed
 from shadowfs.transaction import Transaction, ending_of
 
@@ -22,7 +20,7 @@ Begin = Callable[[Transaction | None], Transaction]  # Given a sibling, at that 
 
 
 def speculate(begin: Begin, branches: object, choose: object) -> Any:
-    """Gives the winner's result; if any branch is async, something to await."""
+    """Return the winner's result, or an awaitable if any branch is async."""
     if not isinstance(branches, Sequence) or not branches or not all(map(callable, branches)):
         raise InvalidValue("speculate takes a list of functions, each of a transaction")
     if choose != "first" and not callable(choose):
@@ -33,6 +31,11 @@ def speculate(begin: Begin, branches: object, choose: object) -> Any:
         values.require_body(each)
     race = _Race(begin, branches, choose if callable(choose) else None)
     return race.run_async() if any(map(values.is_async, branches)) else race.run()
+
+
+def _drop(txn: Transaction) -> None:
+    with suppress(TransactionClosed):
+        txn.rollback()
 
 
 class _Race:
@@ -52,7 +55,7 @@ class _Race:
     async def run_async(self) -> Any:
         self._loop, self._awaited = callers.running_loop(), True
         self._runners = [Bridge(self._loop) for _ in self._branches]
-        return await bridge.in_thread(self.run, self._abandon)
+        return await in_thread(self.run, self._abandon)
 
     def run(self) -> Any:
         try:
@@ -61,37 +64,31 @@ class _Race:
                 (ending := ending_of(txn)).session.finish_begin()
                 ending.is_branch = True
                 if self._awaited:
-                    bridge.remember_loop(ending.shadow, self._loop)
+                    remember_loop(ending.shadow, self._loop)
             if not self._abandoned.is_set():
-                self._running = [bridge.spawn(partial(self._branch, at)) for at in self._numbers]
+                self._running = [spawn(partial(self._branch, at)) for at in range(len(self._txns))]
             result = self._commit_one()
         except BaseException as error:
             self._abandon()
             for txn in self._txns:
                 ending_of(txn).note_unsettled(error)
             if notes := getattr(error, "__notes__", None):
-                error.__notes__ = list(dict.fromkeys(notes))  # The winner's block told its own.
+                error.__notes__ = list(dict.fromkeys(notes))  # The winner's `with` added some.
             raise
         self._abandon()
         return result
-
-    @property
-    def _numbers(self) -> range:
-        return range(len(self._txns))
 
     def _branch(self, at: int) -> Any:
         txn = self._txns[at]
         try:
             result = self._branches[at](txn)
             if self._loop is not None and not self._awaited:
-                refuse_coroutine(
-                    result
-                )  # The loop that it belongs to is blocked by this very race.
+                refuse_coroutine(result)  # This call blocks the loop that would run it.
             result = self._runners[at].finish(result)
-            ending_of(txn).session.require_open()  # One that gave up has not succeeded.
+            ending_of(txn).session.require_open()  # A branch that rolled back has failed.
             return result
         except BaseException:
-            self._drop(at)
+            _drop(txn)
             raise
 
     def _candidates(self) -> Iterator[int]:
@@ -108,16 +105,14 @@ class _Race:
         yield from unordered
 
     def _commit_one(self) -> Any:
-        """If the one that is chosen conflicts, the next best gets its chance."""
+        """Commit the best branch that does not conflict."""
         conflicts: list[ConflictError] = []
         for at in self._candidates():
             ending = ending_of(txn := self._txns[at])
             ending.is_branch, ending.keep_conflicted = False, not conflicts
             try:
                 with txn:
-                    ending_of(
-                        txn
-                    ).session.require_open()  # A block passes over a rollback in silence.
+                    ending.session.require_open()  # `with` alone would ignore a rollback.
             except ConflictError as error:
                 conflicts.append(error)
                 continue
@@ -130,16 +125,12 @@ class _Race:
             first.add_note(f"Another branch failed too: {type(other).__name__}: {other}")
         raise first
 
-    def _drop(self, at: int) -> None:
-        with suppress(TransactionClosed):
-            self._txns[at].rollback()
-
     def _abandon(self) -> None:
-        """A thread cannot be stopped, but its transaction can, and it reaches nothing else."""
+        """Roll back the open branches. Their threads may run on, but can change nothing."""
         self._abandoned.set()
         for runner in self._runners:
             runner.cancel()
-        for each in [bridge.spawn(partial(self._drop, at)) for at in self._numbers]:
+        for each in [spawn(partial(_drop, txn)) for txn in self._txns]:
             each.result()
         for at, running in enumerate(self._running):
             if values.is_async(self._branches[at]):

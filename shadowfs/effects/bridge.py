@@ -1,4 +1,4 @@
-"""Between coroutines and the engine, which blocks."""
+"""Running the blocking engine from coroutines, and coroutines from the engine."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextvars
 import inspect
 import threading
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,7 +21,7 @@ _loops: weakref.WeakKeyDictionary[object, asyncio.AbstractEventLoop] = weakref.W
 
 
 def spawn(work: Callable[[], T]) -> Future[T]:
-    """A thread of its own, since a pool would let long waits starve what they wait for."""
+    """Run `work` in a new thread. In a pool, long waits could starve what they wait for."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -37,12 +37,12 @@ def spawn(work: Callable[[], T]) -> Future[T]:
 
 
 async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object] | None = None) -> T:
-    """A cancelled task goes on only when the work has ended, which `on_cancel` hastens."""
+    """Await `work` in a thread. If cancelled, call `on_cancel` and still wait for it to end."""
     import asyncio
 
-    context, given_up = contextvars.copy_context(), threading.Event()
+    context, cancellation = contextvars.copy_context(), threading.Event()
     context.run(callers.awaited_by.set, callers.caller())
-    context.run(callers.given_up.set, given_up)
+    context.run(callers.cancellation.set, cancellation)
     running = [asyncio.wrap_future(outcome := context.run(spawn, work))]
     cancelled = None
     while not all(each.done() for each in running):
@@ -51,18 +51,18 @@ async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object] | Non
         except asyncio.CancelledError as error:
             if cancelled is None and on_cancel is not None:
                 running.append(asyncio.wrap_future(spawn(on_cancel)))  # type: ignore[arg-type]
-            given_up.set()
+            cancellation.set()
             cancelled = error
     errors = [each.exception() for each in running]
     if cancelled is not None:
         for note in (note for each in errors for note in getattr(each, "__notes__", ())):
-            cancelled.add_note(note)  # The cancellation outranks an error, but not what is owed.
+            cancelled.add_note(note)  # The notes name unsettled calls, so they must survive.
         raise cancelled
     return outcome.result()  # asyncio's own copy of a TimeoutError has lost its notes.
 
 
 class Bridge:
-    """Finishes coroutines for a thread: on their own loop while that runs, else on a new one."""
+    """Lets a thread await coroutines: on the given loop while it runs, else on a new one."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._loop = loop
@@ -76,7 +76,7 @@ class Bridge:
 
         loop = self._loop
         if loop is None or not loop.is_running() or loop is callers.running_loop():
-            return spawn(lambda: asyncio.run(_awaited(result))).result()
+            return spawn(lambda: asyncio.run(asyncio.wait_for(result, None))).result()
         outcome: Future[asyncio.Future[Any]] = Future()
 
         def start() -> None:
@@ -87,7 +87,7 @@ class Bridge:
 
         context = contextvars.copy_context()
         context.run(callers.awaited_by.set, None)
-        context.run(callers.given_up.set, None)
+        context.run(callers.cancellation.set, None)
         loop.call_soon_threadsafe(start, context=context)
         while not wait([outcome], 0.2).done:
             if not loop.is_running() and not outcome.done():
@@ -98,10 +98,6 @@ class Bridge:
         self.cancelled.set()
         if self._loop is not None and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
-
-
-async def _awaited(result: Awaitable[T]) -> T:
-    return await result
 
 
 def remember_loop(owner: object, loop: asyncio.AbstractEventLoop | None = None) -> None:

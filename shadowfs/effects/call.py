@@ -1,7 +1,5 @@
 """Making one call inside a transaction."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
@@ -14,8 +12,8 @@ from shadowfs import values
 from shadowfs.core.lifecycle import status
 from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.store.records import Record
-from shadowfs.effects import bridge, scopes, waiting
-from shadowfs.effects.bridge import Bridge
+from shadowfs.effects import scopes, waiting
+from shadowfs.effects.bridge import Bridge, for_owner, in_thread, remember_loop
 from shadowfs.effects.claims import LOCAL
 from shadowfs.effects.engine import Effects
 from shadowfs.effects.ledger import CALLING, COMPENSATE, DELIVER, DONE, PENDING, Ledger
@@ -25,7 +23,7 @@ from shadowfs.fs import lock
 
 
 class ToolCall:
-    """`after` is called when a compensated call returns, which may be after its transaction."""
+    """One call. `after` runs when a compensated call returns, even if its transaction ended."""
 
     def __init__(
         self,
@@ -45,11 +43,11 @@ class ToolCall:
         self._key = f"{session.shadow.id}-{os.urandom(6).hex()}"
 
     def make(self) -> Any:
-        """Gives the result; for an async tool, something to await."""
+        """Return the result, or an awaitable if the tool is async."""
         tool = self._tool
         if not tool.is_async:
             return self._admit() if tool.effect == BUFFERED else self._blocking(Bridge())
-        bridge.remember_loop(self._shadow)
+        remember_loop(self._shadow)
         claims = self._effects.claims
         remote = any(map(claims.is_shared, self._scopes)) or (tool.fenced and claims.spans_hosts)
         if tool.effect == COMPENSATED or remote or self._session.rest_of_begin is not None:
@@ -58,9 +56,9 @@ class ToolCall:
         return self._read_async()
 
     async def _in_thread(self) -> Any:
-        bridge.remember_loop(self._shadow)
-        runner = bridge.for_owner(self._shadow)
-        return await bridge.in_thread(lambda: self._blocking(runner), runner.cancel)
+        remember_loop(self._shadow)
+        runner = for_owner(self._shadow)
+        return await in_thread(lambda: self._blocking(runner), runner.cancel)
 
     async def _read_async(self) -> Any:
         import asyncio
@@ -141,25 +139,24 @@ class ToolCall:
         self._session.view.refresh()
         self._claim()
         call = self._record(COMPENSATE, CALLING)
+        settler = self._effects.settler
         with ExitStack() as attempt:
-            ledger_file = attempt.enter_context(
-                self._effects.settler.open(self._shadow.id, create=True)
-            )
+            ledger_file = attempt.enter_context(settler.open(self._shadow.id, create=True))
             if not lock.try_lock(ledger_file.fd, shared=True):
                 raise waiting.ledger_busy()
-            self._effects.settler.require_no_twin(ledger_file, call)
+            settler.refuse_duplicate(ledger_file, call)
             # Under the transaction's lock, or a rollback could find nothing and free its scopes.
             ledger_file.write(call, flush=False)
             stack.push(attempt.pop_all())
         return ledger_file, call
 
     def _make_durable(self, ledger_file: Ledger, call: Record) -> None:
-        named = self._effects.named_ledgers
+        durable = self._effects.durable_ledgers
         try:
             if self._shadow.state.scopes_on(LOCAL):
                 self._effects.claims.local.flush()
-            ledger_file.flush(name=self._shadow not in named)
-            named.add(self._shadow)
+            ledger_file.flush(name=self._shadow not in durable)
+            durable.add(self._shadow)
         except BaseException:
             with suppress(OSError):
                 ledger_file.write(call, state=DONE, flush=False)  # It never ran.
@@ -167,7 +164,7 @@ class ToolCall:
 
     def _run_recorded(self, ledger_file: Ledger, call: Record, runner: Bridge) -> Any:
         errors: list[Exception] = []
-        returned = False
+        settler, returned = self._effects.settler, False
         try:
             result = self._with_retries(runner, errors.append)
             call["result"], returned = result, True
@@ -184,14 +181,12 @@ class ToolCall:
                 if call["state"] == PENDING:
                     raise  # It is compensated in its turn, with the others.
             harmless = all(isinstance(each, self._tool.harmless) for each in [*errors, error])
-            # At once, so that it cannot take back a later call that the caller makes in its place.
+            # Compensate now: later, it could undo a call that the caller makes as a replacement.
             with suppress(OSError):  # It stays recorded, and is compensated at the end.
                 if harmless and not returned:
                     ledger_file.write(call, state=DONE)
                 else:
-                    self._effects.settler.run(
-                        ledger_file, call, self._tool, bridge.for_owner(self._shadow)
-                    )
+                    settler.run(ledger_file, call, self._tool, for_owner(self._shadow))
             if call["state"] != DONE:
                 error.add_note(f"Its compensation is unsettled: see ws.effects(), id {self._key}.")
             raise

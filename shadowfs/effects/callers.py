@@ -1,4 +1,4 @@
-"""Who is inside which transaction's `with` block, so that nobody waits for themselves."""
+"""Tracks which thread or task is inside which transaction, to detect self-deadlocks."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Caller(NamedTuple):
 
 # Set in a thread that waits on behalf of a task.
 awaited_by: ContextVar[Caller | None] = ContextVar("awaited_by", default=None)
-given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
+cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 entered: dict[str, Caller] = {}
 _settling: set[tuple[str, int]] = set()
 if hasattr(os, "register_at_fork"):
@@ -45,15 +45,9 @@ def caller() -> Caller:
     return Caller(threading.get_ident(), loop and sys.modules["asyncio"].current_task(loop))
 
 
-def stop_if_cancelled() -> None:
-    """End a wait that is made on behalf of a task that has been cancelled."""
-    if (flag := given_up.get()) is not None and flag.is_set():
-        raise sys.modules["asyncio"].CancelledError
-
-
 @contextmanager
 def settling(txn_id: str) -> Iterator[None]:
-    """This thread is in one of the transaction's deliveries or compensations."""
+    """Note that this thread is running a delivery or compensation of the transaction."""
     _settling.add(key := (txn_id, threading.get_ident()))
     try:
         yield
@@ -61,7 +55,7 @@ def settling(txn_id: str) -> Iterator[None]:
         _settling.discard(key)
 
 
-def caller_settles(txn_id: str) -> bool:
+def is_settling(txn_id: str) -> bool:
     return (txn_id, threading.get_ident()) in _settling
 
 

@@ -1,4 +1,4 @@
-"""A transaction's claims, each on the frontier that it belongs to."""
+"""Routes a transaction's claims to the local frontier or to etcd."""
 
 from __future__ import annotations
 
@@ -15,18 +15,12 @@ from shadowfs.core.staging.state import TransactionState
 from shadowfs.core.store.records import Record
 from shadowfs.core.store.store import Store
 from shadowfs.effects import ledger
+from shadowfs.effects.frontier.address import Address
 from shadowfs.effects.frontier.common import Blocked, Holder, NoLease, Overtaken
 from shadowfs.effects.frontier.local import LocalFrontier
-from shadowfs.errors import (
-    Conflict,
-    ConflictError,
-    ShadowError,
-    Unavailable,
-    WayOut,
-)
+from shadowfs.errors import Conflict, ConflictError, ShadowError, Unavailable, WayOut
 
 if TYPE_CHECKING:
-    from shadowfs.effects.frontier.address import Address
     from shadowfs.effects.frontier.etcd import SharedFrontier
 
 LOCAL, SHARED = "local", "shared"
@@ -34,7 +28,7 @@ _DAY = 86400.0
 
 
 class Claims:
-    """The transaction's lock is held, except in `release` and `confirm`."""
+    """Callers hold the transaction's lock, except for `release` and `confirm`."""
 
     def __init__(self, store: Store, address: Address | None) -> None:
         self._store = store
@@ -51,7 +45,7 @@ class Claims:
             self._shared = SharedFrontier(address, self._is_settled)
 
     def _is_settled(self, txn_id: str) -> bool:
-        with suppress(ShadowError):  # It is busy, and so alive.
+        with suppress(ShadowError):  # A transaction whose lock is held is alive.
             reaping.reap(self._store, txn_id, wait=0)
         return ledger.is_settled(self._store.layout, txn_id)
 
@@ -100,8 +94,8 @@ class Claims:
     def _claim_shared(self, shadow: Shadow, wanted: list[str]) -> None:
         options = shadow.options
         if (lease := shadow.state.lease) is None:
-            lasts = options.wait + (options.timeout or _DAY) if options.detached else None
-            lease = self.shared.lease(shadow.id, lasts)
+            lasts = options.wait + (options.timeout or _DAY) if options.detached else 0
+            lease = self.shared.leases.grant(shadow.id, lasts)
             shadow.update(shadow.state._replace(gated=True, lease=lease))
         known = self.epoch(shadow) if shadow in self._branches else shadow.state.shared_epoch
         # The earlier ones go along, so that the limit on their number holds for all together.
@@ -125,9 +119,9 @@ class Claims:
             self.shared.advance(Holder(shadow.id, shadow.options.agent, state.shared_epoch), shared)
 
     def _may_wait_for_us(self, txn_id: str, ours: TransactionState) -> bool:
-        """The two frontiers number apart, so a local wait can lead to a later shared epoch.
+        """Detect a possible deadlock: a chain of local waits that reaches a later shared epoch.
 
-        Every circle of waits has such a step, even one that passes through other hosts.
+        The frontiers number independently, and every cycle of waits has such a step.
         """
         if not ours.scopes_on(SHARED):
             return False
@@ -144,35 +138,32 @@ class Claims:
 
     def ticket(self, shadow: Shadow) -> Record | None:
         """What a delivery needs to know of its transaction's shared claims."""
-        if not (shared := shadow.state.scopes_on(SHARED)):
+        state, shared = shadow.state, shadow.state.scopes_on(SHARED)
+        if not shared:
             return None
-        return {
-            "lease": shadow.state.lease,
-            "epoch": shadow.state.shared_epoch,
-            "scopes": shared,
-        }
+        return {"lease": state.lease, "epoch": state.shared_epoch, "scopes": shared}
 
     def confirm(self, txn_id: str, agent: str, ticket: Record) -> None:
-        """Before a delivery. An ended lease is taken again, unless somebody has gone ahead."""
+        """Check the claims before a delivery. Replace an ended lease, unless overtaken."""
         who = Holder(txn_id, agent, ticket["epoch"])
         try:
             self.shared.advance(who, ticket["scopes"])
         except NoLease:
-            self._leases[txn_id] = lease = self.shared.lease(txn_id)
+            self._leases[txn_id] = lease = self.shared.leases.grant(txn_id)
             try:
                 self.shared.claim(who, lease, ticket["scopes"])
                 self.shared.advance(who, ticket["scopes"])
             except BaseException:
-                self.shared.release(self._leases.pop(txn_id))
+                self.shared.leases.release(self._leases.pop(txn_id))
                 raise
 
     def release(self, txn_id: str, *, local: bool, lease: int | None) -> None:
-        with suppress(OSError, ShadowError):  # Whoever waits finds out that it is settled.
+        with suppress(OSError, ShadowError):  # A waiter releases a settled transaction itself.
             if local:
                 self.local.release(txn_id)
         for each in (lease, self._leases.pop(txn_id, None)):
             if each and self._shared is not None:
-                self._shared.release(each)
+                self._shared.leases.release(each)
 
     def close(self) -> None:
         if self._shared is not None:

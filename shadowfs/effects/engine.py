@@ -1,13 +1,10 @@
 """One workspace's tools, claims and ledgers."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from shadowfs import values
@@ -17,36 +14,29 @@ from shadowfs.core.promotion.blobs import LOG
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.state import Phase
 from shadowfs.core.store.store import Store
-from shadowfs.effects import bridge, callers, waiting
-from shadowfs.effects.bridge import Bridge
+from shadowfs.effects import callers, ledger, waiting
+from shadowfs.effects.bridge import Bridge, for_owner
 from shadowfs.effects.claims import Claims
+from shadowfs.effects.frontier.address import Address
 from shadowfs.effects.frontier.common import Blocked
 from shadowfs.effects.settle import Settler
 from shadowfs.effects.tools import Toolbox
-from shadowfs.errors import (
-    InvalidValue,
-    RecoveryError,
-    TransactionClosed,
-    UnknownCall,
-)
+from shadowfs.errors import InvalidValue, RecoveryError, ShadowError, TransactionClosed, UnknownCall
 from shadowfs.fs import lock
 from shadowfs.results import Effect
-
-if TYPE_CHECKING:
-    from shadowfs.effects.frontier.address import Address
 
 
 class Effects:
     def __init__(self, store: Store, address: Address | None) -> None:
         self._store = store
         self.tools = Toolbox()
-        self.named_ledgers: WeakSet[Shadow] = WeakSet()  # Their ledger's name is durable.
+        self.durable_ledgers: WeakSet[Shadow] = WeakSet()  # Their ledger's name was flushed.
         self.released: WeakSet[Shadow] = WeakSet()  # This process has freed their scopes.
         self.claims = Claims(store, address)
         self.settler = Settler(store, self.tools, self.claims)
 
     def queue(self, session: Session, wanted: list[str]) -> Callable[[], None] | None:
-        """Wait for the declared scopes. In a coroutine, give the waiting back to be done later."""
+        """Wait for the declared scopes. In a coroutine, return the wait for the caller to run."""
         shadow, claims = session.shadow, self.claims
         local = [scope for scope in wanted if not claims.is_shared(scope)]
 
@@ -58,7 +48,7 @@ class Effects:
 
         def wait() -> None:
             started = time.monotonic()
-            # The local ones first, so that nobody waits at home while holding up other hosts.
+            # Local scopes first, so that a local wait never holds up other hosts.
             if local and local != wanted:
                 waiting.until_clear(session, partial(claim, local), started)
             waiting.until_clear(session, partial(claim, wanted), started)
@@ -78,29 +68,36 @@ class Effects:
     def take_back(self, session: Session, keys: Collection[str]) -> None:
         """Compensate the calls that a savepoint or a discard has taken out of a transaction."""
         with suppress(FileNotFoundError, TransactionClosed):
-            # Or a power cut could give a detached one its calls back.
+            # Otherwise a power cut could restore the calls of a detached transaction.
             self._store.flush(session.shadow.locate(LOG))
             with self.settler.open(session.shadow.id) as ledger_file:
                 until = time.monotonic() + lock.WAIT
-                while (
-                    not (ours := lock.try_lock(ledger_file.fd, shared=True))
-                    and time.monotonic() < until
-                ):
+                while not lock.try_lock(ledger_file.fd, shared=True):
+                    if time.monotonic() >= until:
+                        return
                     time.sleep(0.002)
-                if ours and ledger_file.is_current:
-                    self.settler.undo_now(ledger_file, keys, bridge.for_owner(session.shadow))
+                if ledger_file.is_current:
+                    self.settler.compensate_now(ledger_file, keys, for_owner(session.shadow))
 
-    # For a later process
+    def _transactions(self) -> list[str]:
+        """End abandoned transactions, and list all that have a ledger, earliest epoch first."""
+
+        def epoch(txn_id: str) -> int:
+            with suppress(FileNotFoundError, ShadowError):
+                calls = ledger.read(self._store.layout, txn_id).values()
+                return min((call["epoch"] for call in calls), default=0)
+            return 0
+
+        reaping.reap(self._store)
+        return sorted(self._store.layout.ids(ledger.FOLDER), key=epoch)
 
     def listing(self) -> list[Effect]:
-        reaping.reap(self._store)
-        return [each for txn in self.settler.transactions() for each in self.settler.listing(txn)]
+        return [each for txn_id in self._transactions() for each in self.settler.listing(txn_id)]
 
     def resume(self) -> list[Effect]:
-        reaping.reap(self._store)
         left: list[Effect] = []
         failure = None
-        for txn_id in self.settler.transactions():
+        for txn_id in self._transactions():
             try:
                 left += self.settler.settle(txn_id, Bridge(), again=True)
             except RecoveryError as error:  # One damaged ledger must not hold up the others.

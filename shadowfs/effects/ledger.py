@@ -4,10 +4,8 @@ While the transaction is open, the file lists its compensated calls, each writte
 The commit replaces the file, as one of its own steps, by the list of the buffered calls. So once
 the transaction has closed, however it did, the file says exactly what is left to do.
 
-A call in progress holds the file's lock shared. A commit, and whoever settles, hold it alone.
+A running call holds the file's lock shared. Committing and settling hold it exclusively.
 """
-
-from __future__ import annotations
 
 import os
 from collections.abc import Iterable
@@ -22,6 +20,7 @@ from shadowfs.fs import fingerprint, lock, osfs
 from shadowfs.fs.paths import STATE_DIR
 
 FOLDER = "effects"
+_busy = "another process has held the ledgers' lock for over {:g} s".format
 DELIVER, COMPENSATE = "deliver", "compensate"
 # A call's state on disk. CALLING and STARTED are written before the function runs.
 CALLING, PENDING, STARTED = "calling", "pending", "started"
@@ -30,10 +29,6 @@ FAILED, IN_DOUBT, DONE = "failed", "in_doubt", "done"
 
 def path_of(txn_id: str) -> str:
     return f"{STATE_DIR}/{FOLDER}/{txn_id}"
-
-
-def locate(layout: Layout, txn_id: str) -> str:
-    return layout.folder(FOLDER, txn_id)
 
 
 def encode(calls: Iterable[Record]) -> bytes:
@@ -55,7 +50,7 @@ def unsettled(data: bytes, txn_id: str) -> dict[str, Record]:
 
 def read(layout: Layout, txn_id: str) -> dict[str, Record]:
     """The unsettled calls, without the ledger's lock."""
-    return unsettled(osfs.read(locate(layout, txn_id)), txn_id)
+    return unsettled(osfs.read(layout.folder(FOLDER, txn_id)), txn_id)
 
 
 def is_settled(layout: Layout, txn_id: str) -> bool:
@@ -67,16 +62,13 @@ def is_settled(layout: Layout, txn_id: str) -> bool:
         return False
 
 
-def _busy(wait: float) -> str:
-    return f"another process has held the ledgers' lock for over {wait:g} s"
-
-
 class Ledger:
-    """One open descriptor, and so one hold on the lock."""
+    """An open ledger file. Each instance has its own descriptor, and so its own lock."""
 
     def __init__(self, layout: Layout, txn_id: str, *, durable: bool, create: bool = False) -> None:
         self.txn_id = txn_id
-        self._path = locate(layout, txn_id)
+        self.exclusive = False  # Whether the settler holds the lock exclusively.
+        self._path = layout.folder(FOLDER, txn_id)
         self._durable = durable
         self._trimmed = create  # Only a ledger that outlived its writer can have a hole.
         self._appending = lock.on_file(f"{layout.state}/{FOLDER}/.lock")
@@ -96,7 +88,7 @@ class Ledger:
         return now is not None and os.path.samestat(now, os.fstat(self.fd))
 
     def take(self, wait: float) -> bool:
-        """Lock it alone. A call in progress is not waited for: it settles when it returns."""
+        """Lock it exclusively. Does not wait for a running call, which settles on return."""
 
         def probe() -> bool | None:
             if not lock.try_lock(self.fd, shared=True):
@@ -117,7 +109,7 @@ class Ledger:
         return unsettled(self._data(), self.txn_id)
 
     def write(self, call: Record, *, flush: bool = True, **changes: object) -> None:
-        """Record a new call, or with `changes` what has become of one."""
+        """Record a new call or, with `changes`, an update to a recorded one."""
         call.update(changes)
         line = encode([{"id": call["id"], **changes} if changes else call])
 

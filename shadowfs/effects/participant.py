@@ -1,6 +1,4 @@
-"""The part that scopes and tool calls play in a transaction's end."""
-
-from __future__ import annotations
+"""How scopes and tool calls take part in a commit or rollback."""
 
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -15,7 +13,6 @@ from shadowfs.core.store.records import Record
 from shadowfs.effects import bridge, ledger, waiting
 from shadowfs.effects.claims import LOCAL
 from shadowfs.effects.engine import Effects
-from shadowfs.effects.ledger import COMPENSATE, DELIVER
 from shadowfs.errors import ShadowError, Unavailable, UnknownTransaction, log_exception
 from shadowfs.fs import fingerprint, lock, osfs
 from shadowfs.fs.fingerprint import Fingerprint
@@ -23,7 +20,7 @@ from shadowfs.results import Effect, Receipt
 
 
 class Calls(Participant):
-    """The commit swaps the calls that a rollback would owe for those that the commit owes."""
+    """A commit replaces the ledger of compensations by the ledger of deliveries."""
 
     def __init__(self, effects: Effects, session: Session) -> None:
         self._effects = effects
@@ -52,7 +49,7 @@ class Calls(Participant):
         # What a savepoint or a failure left uncompensated is still owed.
         self._owed = [call for key, call in recorded.items() if key not in shadow.calls]
         ticket = claims.ticket(shadow)
-        buffered = (call for call in shadow.calls.values() if call["action"] == DELIVER)
+        buffered = (call for call in shadow.calls.values() if call["action"] == ledger.DELIVER)
         self._owed += [{**call, "ticket": ticket} for call in buffered]
         if self._owed and shadow.state.scopes_on(LOCAL):
             claims.local.flush()
@@ -67,7 +64,7 @@ class Calls(Participant):
         before = f"{Role.BEFORE}-calls" if old.state else None
         step = Step(path, old.state, new, source, before, label=f"calls:{self._shadow.id}")
         self._steps = [(step, old)] if old.state or new else []
-        # A ledger that only goes has no new version, but the directory must still be durable.
+        # A removed ledger has no new file to flush, but the directory must still be durable.
         return [step.source or "." for step, _ in self._steps]
 
     def steps(self) -> list[tuple[Step, Fingerprint]]:
@@ -111,21 +108,23 @@ class Calls(Participant):
         """`git clean -fdx` took the ledger, but this process still knows what it called."""
         shadow = self._shadow
         calls = [shadow.calls.pop(key) for key in list(shadow.calls)]
-        if owed := [call for call in calls if call["action"] == COMPENSATE]:
-            osfs.write_atomically(ledger.locate(self._store.layout, shadow.id), ledger.encode(owed))
+        if owed := [call for call in calls if call["action"] == ledger.COMPENSATE]:
+            path = self._store.layout.folder(ledger.FOLDER, shadow.id)
+            osfs.write_atomically(path, ledger.encode(owed))
 
 
 def _warning(each: Effect) -> str:
     return (
-        f"the {'delivery' if each.action == DELIVER else 'compensation'} of {each.tool} "
+        f"the {'delivery' if each.action == ledger.DELIVER else 'compensation'} of {each.tool} "
         f"({each.id}) is {each.state.replace('_', ' ')}: "
         f"{each.error or 'resume_effects() in a process that has the tool makes it'}"
     )
 
 
 def _as_last_known(shadow: Shadow, error: Exception) -> list[Effect]:
-    """When the ledger cannot be read, nothing that the ending owes may pass for settled."""
-    owed = DELIVER if shadow.outcome and shadow.outcome["t"] == "commit" else COMPENSATE
+    """When the ledger cannot be read, report every call that was owed as in doubt."""
+    committed = shadow.outcome and shadow.outcome["t"] == "commit"
+    owed = ledger.DELIVER if committed else ledger.COMPENSATE
     about = shadow.id, shadow.options.agent
     return [
         Effect(key, call["tool"], ledger.IN_DOUBT, owed, *about, call["arguments"], str(error))

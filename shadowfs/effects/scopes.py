@@ -1,7 +1,5 @@
 """Scopes: the names of what a transaction claims."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from shadowfs import resources, values
@@ -27,7 +25,7 @@ def _checked(scope: object) -> str:
 
 
 def spelled(view: View, scope: str) -> str:
-    """The one spelling of a scope. A file's is its path once symlinks are followed."""
+    """The canonical form of a scope. For a file, that is its path with symlinks resolved."""
     if (given := resources.path_of(_checked(scope))) is None:
         return scope
     try:

@@ -1,7 +1,5 @@
 """Registered tools, and the checks that come before any of them runs."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import json
@@ -44,9 +42,7 @@ class Tool:
         self._takes_any = len(named) != len(found)
         self._names = {each.name for each in named}
         self._in_order = [each.name for each in named if each.kind == each.POSITIONAL_OR_KEYWORD]
-        self._defaults = {
-            each.name: each.default for each in named if each.default is not each.empty
-        }
+        self._defaults = {p.name: p.default for p in named if p.default is not p.empty}
         self._required = self._names - self._defaults.keys() - {KEY, EPOCH}
         self.keyed, self.fenced = KEY in self._names, EPOCH in self._names
         self.is_async = values.is_async(self.function)
@@ -97,8 +93,8 @@ class Tool:
             named = {**given, **named}
         if KEY in named:
             raise InvalidValue(f"leave {KEY} out: shadowfs gives each call its own")
-        if misfit := self.misfit(named):
-            raise InvalidValue(misfit)
+        if mismatch := self.mismatch(named):
+            raise InvalidValue(mismatch)
         try:
             text = values.dump(named)
         except InvalidValue as error:
@@ -106,7 +102,7 @@ class Tool:
         # A copy, so that what runs is what is stored, whatever the caller does to its own.
         return named if self.effect == READ else json.loads(text)
 
-    def misfit(self, arguments: Mapping[str, Any]) -> str | None:
+    def mismatch(self, arguments: Mapping[str, Any]) -> str | None:
         if missing := self._required - arguments.keys():
             return f"{self.name} needs the argument {min(missing)}"
         if not self._takes_any and (unknown := arguments.keys() - self._names):
@@ -123,23 +119,21 @@ class Tool:
             ) from None
 
     def start(self, key: str, arguments: Mapping[str, Any]) -> Any:
-        if self.effect != READ:  # What it does to them must not reach a retry or a compensation.
+        if self.effect != READ:  # A retry or a compensation must see them unchanged.
             arguments = copy.deepcopy(arguments)
         result = self.function(**arguments, **({KEY: key} if self.keyed else {}))
         return result if self.effect == READ else _not_lazy(result, self.name)
 
     def start_undo(self, key: str, arguments: Mapping[str, Any], result: Any) -> Any:
-        """The compensation gets those of the arguments that it takes."""
+        """Call the compensation with the result, and with the arguments that it accepts."""
         assert self.compensate is not None
-        offered = {
-            name: value for name, value in self._defaults.items() if name in self._undo_names
-        }
+        offered = {name: each for name, each in self._defaults.items() if name in self._undo_names}
         offered.update(copy.deepcopy(arguments))
         if self.keyed or KEY in self._undo_names:
             offered[KEY] = key
         offered.pop(self._undo_first or "", None)
         taken = offered.keys() if self._undo_takes_any else offered.keys() & self._undo_names
-        with suppress(InvalidValue, LimitError):  # One that is not JSON may not bear copying.
+        with suppress(InvalidValue, LimitError):  # A result that is not JSON may not be copyable.
             values.dump(result)
             result = copy.deepcopy(result)
         undone = self.compensate(result, **{name: offered[name] for name in taken})
@@ -185,13 +179,9 @@ class Toolbox:
         harmless: object,
     ) -> Callable[[Function], None]:
         kind = values.choice(effect, "effect", (READ, COMPENSATED, BUFFERED))
-        settings = (
-            compensate,
-            scopes.listed(templates),
-            values.count(retries, "retries"),
-            values.seconds(backoff, "backoff", zero=True),
-            values.errors(harmless, "harmless"),
-        )
+        checked, tries = scopes.listed(templates), values.count(retries, "retries")
+        pause = values.seconds(backoff, "backoff", zero=True)
+        errors = values.errors(harmless, "harmless")
 
         def register(function: Function) -> None:
             own = getattr(function, "__name__", "") if name is None else name
@@ -200,7 +190,7 @@ class Toolbox:
             old = self.by_name.get(own)
             if old is not None and not _redefines(function, old.function):
                 raise InvalidValue(f"another tool is named {own} already; give this one name=")
-            self.by_name[own] = Tool(function, own, kind, *settings)
+            self.by_name[own] = Tool(function, own, kind, compensate, checked, tries, pause, errors)
 
         return register
 

@@ -1,7 +1,6 @@
-"""Waiting for a scope or for a running call, with no lock held and with a limit."""
+"""Waiting, with a timeout and no lock held, for a scope or a running call."""
 
-from __future__ import annotations
-
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,11 +16,11 @@ from shadowfs.effects.frontier.common import Blocked, Holder
 from shadowfs.errors import FrontierTimeout, WayOut
 
 T = TypeVar("T")
-_LEDGER_SECONDS = 1.0  # Even with wait=0, somebody who only lists the calls must not fail a commit.
+_LEDGER_SECONDS = 1.0  # Even with wait=0, so that listing the calls cannot fail a commit.
 
 
 def ledger_busy() -> Blocked:
-    """Somebody else has the transaction's ledger."""
+    """What to raise while another thread or process holds the ledger's lock."""
     return Blocked(None, lambda _: time.sleep(0.002))
 
 
@@ -48,11 +47,12 @@ def try_once(session: Session, work: Callable[[], T], started: float) -> T:
 
 def _pause(blocked: Blocked, seconds: float) -> None:
     blocked.pause(seconds)
-    callers.stop_if_cancelled()
+    if (cancelled := callers.cancellation.get()) is not None and cancelled.is_set():
+        raise sys.modules["asyncio"].CancelledError  # The task that this thread waits for.
 
 
 def _note_waiting(shadow: Shadow, txn_id: str | None) -> None:
-    with suppress(OSError):  # It is a hint, for `status` and for finding circles.
+    with suppress(OSError):  # Only a hint, for `status` and for deadlock detection.
         shadow.update(shadow.state._replace(waiting_for=txn_id))
 
 
@@ -62,7 +62,7 @@ def _timeout(session: Session, holder: Holder | None, waited: float) -> Frontier
         text = f"a call of transaction {txn_id} is still running after {wait:g} s"
         over = waited >= max(wait, _LEDGER_SECONDS)
         return FrontierTimeout(f"{text}; let it return first", "", txn_id) if over else None
-    if callers.caller_settles(holder.txn_id):
+    if callers.is_settling(holder.txn_id):
         text = (
             f"{holder.scope} is held by {holder} until this very tool returns. A tool has "
             "its transaction's scopes already, so leave that scope out."

@@ -1,1 +1,1 @@
-"""All that knows about git."""
+"""Special handling of a git repository inside the workspace."""

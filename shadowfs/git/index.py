@@ -3,8 +3,6 @@
 Even `git status` writes it again, to note the files' inodes and times. Only its entries count.
 """
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -18,7 +16,7 @@ LOCK = f"{TOP}.lock"
 
 
 def environment(env: Mapping[str, str]) -> dict[str, str]:
-    """Has git repack in the foreground. Staging half of a repack would lose objects."""
+    """Variables that make git repack in the foreground. Staging half a repack loses objects."""
     given = env.get("GIT_CONFIG_COUNT") or "0"
     if not given.isdecimal():
         return {}

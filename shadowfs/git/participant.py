@@ -1,6 +1,4 @@
-"""The part that git plays in the commit of what a command wrote."""
-
-from __future__ import annotations
+"""Resolves false conflicts on git's files at commit, and refreshes its index afterwards."""
 
 from shadowfs.core.commit.participant import Participant
 from shadowfs.core.staging import conflicts
@@ -28,12 +26,12 @@ class Git(Participant):
             if node is None or base is None or node.kind != FILE or base.guard:
                 continue
             if entries := self._indexes.get(path, [None])[0]:
-                before_this = shadow.unsaved_count()
+                start = shadow.unsaved_count()
                 view.take_again(path)  # First, so that a later change is still a conflict.
                 if index.entries(view.tree, path) == entries:
                     resolved = True
                 else:
-                    shadow.revert(before_this)
+                    shadow.revert(start)
             elif index.is_object(path) and base.state is None and view.tree.lstat(path):
                 view.unstage(path)
                 resolved = True

@@ -1,4 +1,4 @@
-"""A plan as a patch, with what a patch cannot say as comments above it."""
+"""A plan as a patch. Changes that a patch cannot express become comments above it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from shadowfs import resources
 from shadowfs.core import documents
 from shadowfs.core.commit import prepare
-from shadowfs.core.promotion import plan
-from shadowfs.core.promotion.plan import Step
+from shadowfs.core.promotion.plan import Step, describe, non_incidental_steps, renames
 from shadowfs.core.staging import versions
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import pack
@@ -18,8 +17,7 @@ from shadowfs.core.store.records import Record
 from shadowfs.core.store.store import Store
 from shadowfs.fs import osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, State
-from shadowfs.text import patch
-from shadowfs.text.patch import FileChange, Side
+from shadowfs.text.patch import FileChange, Side, render, stat
 
 Fetch = Callable[[Step], bytes | None]
 
@@ -45,17 +43,15 @@ class Diff:
 
     def _comments(self) -> str:
         # One line each, behind a `#`, so that nothing in a value can pass for part of the patch.
-        lines = (
-            f"{json.dumps(key, ensure_ascii=False)[1:-1]} {note}"
-            for key, note in self.notes.items()
-        )
+        notes = self.notes.items()
+        lines = (f"{json.dumps(key, ensure_ascii=False)[1:-1]} {note}" for key, note in notes)
         return "".join(f"# {line}\n" for line in lines).encode("utf-8", "backslashreplace").decode()
 
     def patch(self) -> str:
-        return self._comments() + patch.render(list(self.files.values()))
+        return self._comments() + render(list(self.files.values()))
 
     def stat(self) -> str:
-        return self._comments() + patch.stat(list(self.files.values()))
+        return self._comments() + stat(list(self.files.values()))
 
 
 def of_view(view: View) -> Diff:
@@ -84,15 +80,17 @@ def of_commit(store: Store, record: Record) -> Diff:
         data = pack.get(f"{folder}/{pack.AFTER}", step.copy, step.new)
         return versions.find(store, step.path, step.new) if data is None else data
 
-    return _build(plan.non_incidental_steps(record), old, new)
+    return _build(non_incidental_steps(record), old, new)
 
 
 def _build(steps: Sequence[Step], old: Fetch, new: Fetch) -> Diff:
-    diff, renamed = Diff(), plan.renames(steps)
+    diff, renamed = Diff(), renames(steps)
     by_resource = {
-        step.resource: step for step in steps if DIR not in _kinds(step) or not step.label
+        step.resource: step
+        for step in steps
+        if not (step.label and any(state and state.kind == DIR for state in (step.old, step.new)))
     }
-    for change in plan.describe(steps):
+    for change in describe(steps):
         step = by_resource[change.resource]
         if paths.is_internal(step.path):
             diff.notes[change.resource] = _document(step, change.kind, old, new)
@@ -112,18 +110,13 @@ def _build(steps: Sequence[Step], old: Fetch, new: Fetch) -> Diff:
     return diff
 
 
-def _kinds(step: Step) -> set[str]:
-    return {state.kind for state in (step.old, step.new) if state}
-
-
 def _side(step: Step, state: State | None, fetch: Fetch, same: bool) -> Side | None:
     if state is not None and state.kind == LINK:
         return Side(step.path, 0o120000, state.digest.encode("utf-8", "surrogateescape"))
     if state is None or state.kind != FILE:
         return None
-    return Side(
-        step.path, 0o100755 if state.mode & 0o100 else 0o100644, None if same else fetch(step)
-    )
+    mode = 0o100755 if state.mode & 0o100 else 0o100644
+    return Side(step.path, mode, None if same else fetch(step))
 
 
 def _beyond_git(old: State | None, new: State | None, kind: str, *, diff_shows: bool) -> str | None:
@@ -134,9 +127,8 @@ def _beyond_git(old: State | None, new: State | None, kind: str, *, diff_shows: 
         return f"gets the mode {new.mode:04o}"
     if not diff_shows:
         state = new or old
-        return (
-            f"is a {'directory' if state and state.kind == DIR else 'special file'} that is {kind}"
-        )
+        what = "directory" if state and state.kind == DIR else "special file"
+        return f"is a {what} that is {kind}"
     return None
 
 

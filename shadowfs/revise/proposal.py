@@ -1,7 +1,5 @@
 """Freezing work for review."""
 
-from __future__ import annotations
-
 import time
 
 from shadowfs.core.lifecycle.session import Session
@@ -13,7 +11,7 @@ from shadowfs.fs import osfs
 from shadowfs.run.incidental import drop_caches
 
 
-def fold_exposed(session: Session) -> None:
+def _stage_exposed(session: Session) -> None:
     """Stage copies of what `txn.path()` handed out, so that no program can change it any more."""
     view, shadow = session.view, session.shadow
     for path, node in view.staged().items():
@@ -31,8 +29,8 @@ def fold_exposed(session: Session) -> None:
     osfs.remove_tree(shadow.locate(Role.REAL_PATH))
 
 
-def _cut_off_descriptors(shadow: Shadow) -> None:
-    """Closing a handle does not stop a child process or a memory map that shares its file."""
+def _detach_descriptors(shadow: Shadow) -> None:
+    """Copy the staged files, since a child process or a memory map can outlive a handle."""
     for path, node in list(shadow.nodes.items()):
         if node.blob and Role.STAGED.includes(node.blob):
             osfs.duplicate(shadow.locate(node.blob), shadow.locate(blob := Role.STAGED.new_name()))
@@ -48,8 +46,8 @@ def propose(session: Session, message: str | None) -> None:
         session.require_idle()
         shadow.close_handles()
         drop_caches(session.view)
-        _cut_off_descriptors(shadow)
-        fold_exposed(session)
+        _detach_descriptors(shadow)
+        _stage_exposed(session)
         shadow.spill_bases()
         shadow.update(shadow.state.to(Phase.PROPOSED)._replace(deadline=None, message=message))
         if store.durable:

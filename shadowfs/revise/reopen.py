@@ -1,7 +1,5 @@
 """Bringing kept work back into a new transaction."""
 
-from __future__ import annotations
-
 import os
 
 from shadowfs import resources
@@ -17,7 +15,7 @@ from shadowfs.errors import RecoveryError, ShadowError
 from shadowfs.fs import osfs
 from shadowfs.fs.paths import STATE_DIR
 from shadowfs.results import Status
-from shadowfs.revise import bases
+from shadowfs.revise.resolve import note_conflicts
 
 
 def load(store: Store, status: Status) -> Shadow:
@@ -38,17 +36,15 @@ def _none_kept(txn_id: str) -> ShadowError:
     )
 
 
-def drop_calls(kept: Shadow) -> None:
-    """Its messages go too, since they may tell of calls that were compensated or never made."""
-    kept.calls.clear()
-    kept.posts.clear()
-    for path, base in kept.bases.items():
-        if resources.is_message(base.label):
-            kept.set("nodes", path, None)
-
-
-def require_no_calls(kept: Shadow) -> None:
-    if tools := sorted({call["tool"] for call in kept.calls.values()}):
+def check_calls(kept: Shadow, *, drop: bool) -> None:
+    """Refuse work that called tools, or drop the calls and the messages that may mention them."""
+    if drop:
+        kept.calls.clear()
+        kept.posts.clear()
+        for path, base in kept.bases.items():
+            if resources.is_message(base.label):
+                kept.set("nodes", path, None)
+    elif tools := sorted({call["tool"] for call in kept.calls.values()}):
         raise ShadowError(
             f"transaction {kept.id} called {', '.join(tools)}, and its rollback took that back. Do "
             "the work again, or bring back its files and memory with drop_calls (--drop-calls)."
@@ -56,7 +52,7 @@ def require_no_calls(kept: Shadow) -> None:
 
 
 def move_work(kept: Shadow, session: Session) -> None:
-    """The old copy goes only once the new one is durable."""
+    """Copy kept work into a transaction, and remove the old copy once the new one is durable."""
     store, shadow = session.store, session.shadow
 
     def take_over() -> None:
@@ -67,7 +63,7 @@ def move_work(kept: Shadow, session: Session) -> None:
                 osfs.unlink(kept.locate(LOG))
             else:
                 folders.discard(kept.folder)
-            # Or a power cut could offer the same work again.
+            # Otherwise a power cut could offer the same work again.
             store.flush(kept.folder if held else os.path.dirname(kept.folder))
         except OSError:
             if kept.is_there:  # Otherwise ours is the only copy now, and must not be dropped.
@@ -99,7 +95,7 @@ def _copy_work(kept: Shadow, session: Session) -> None:
 
     staged = (view := View(session.store, kept)).staged()
     found = (check := ConflictCheck(view, RecentCommits(session.store)).everything(staged)).found
-    bases.note_conflicts(shadow, check)
+    note_conflicts(shadow, check)
     for path, node in staged.items():
         shadow.set("nodes", path, node._replace(blob=node.blob and bring(node.blob)))
     for label, post in kept.posts.items():

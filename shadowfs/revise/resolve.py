@@ -1,6 +1,7 @@
 """Resolving one conflict for one side, and unstaging one path."""
 
-from __future__ import annotations
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from shadowfs import resources
 from shadowfs.core.lifecycle.session import Session
@@ -8,17 +9,34 @@ from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging import conflicts, versions
 from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.read import committed_reader
+from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.view import REMOVED
 from shadowfs.core.staging.write import new_directory
-from shadowfs.errors import InvalidValue, WayOut
+from shadowfs.errors import InvalidValue, ShadowError, WayOut
 from shadowfs.fs import fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, SPECIAL
 from shadowfs.fs.tree import TreeScan
-from shadowfs.revise import bases
 
 
-def _named(session: Session, given: object) -> str:
-    """The path behind a caller's path or resource."""
+@contextmanager
+def revert_on_error(shadow: Shadow) -> Iterator[None]:
+    """Revert new bases too: one that stayed under unmerged work would hide the conflict."""
+    start = shadow.unsaved_count()
+    try:
+        yield
+    except BaseException:
+        shadow.revert(start)
+        raise
+
+
+def note_conflicts(shadow: Shadow, check: conflicts.ConflictCheck) -> None:
+    """Remember which versions of the other side the caller is being shown."""
+    shown = {p: fingerprint.version(check.seen[p].state) for p in check.found if p in check.seen}
+    shadow.update(shadow.state._replace(shown_conflicts=shown))
+
+
+def _path_for(session: Session, given: object) -> str:
+    """The workspace path for a path or resource name that the caller gave."""
     text, shadow, staged = paths.text_of(given), session.shadow, session.view.staged()
     if text not in shadow.bases:
         # The longest is the key's own file; its directories may carry the same label.
@@ -39,7 +57,7 @@ def _named(session: Session, given: object) -> str:
 
 def resolve(session: Session, given: object, *, ours: bool) -> None:
     def take_side() -> None:
-        path, found = _named(session, given), conflicts.check_now(session.view).found
+        path, found = _path_for(session, given), conflicts.check_now(session.view).found
         above = [each for each in paths.ancestors(path) if each in found]
         if path not in found and not (above and path in session.view.staged()):
             names = ", ".join(conflict.resource for conflict in found.values()) or "none"
@@ -47,14 +65,20 @@ def resolve(session: Session, given: object, *, ours: bool) -> None:
         session.shadow.set("expected", path, None)
         if ours:
             _keep_ours(session, path)
-            bases.require_as_shown(session.shadow, path)
+            base, shown = session.shadow.bases[path], session.shadow.state.shown_conflicts
+            if shown.get(path) not in (None, fingerprint.version(base.state)):
+                raise ShadowError(
+                    f"{resources.of_path(path, base.label)} has changed again since its conflict "
+                    "was found, and ours would replace that change too. Rebase, look at theirs, "
+                    "and resolve again."
+                )
         else:
             dropped = _unstage(session, path, alone=_only_mode(session, path))
             for each in sorted(dropped | {path}, reverse=True):
                 session.view.take_again(each)
             _reset_copies(session, dropped)
 
-    with bases.only_with_the_work(session.shadow):
+    with revert_on_error(session.shadow):
         session.reader.between_commits(take_side)
 
 
@@ -64,13 +88,13 @@ def _only_mode(session: Session, path: str) -> bool:
     return node is not None and node.kind == DIR and TreeScan(session.store.tree).is_dir(path)
 
 
-def _borrowers(staged: dict[str, Node], origins: set[str]) -> list[str]:
-    """The files whose content is still that of a real file, as after a rename or a chmod."""
+def _backed_by(staged: dict[str, Node], origins: set[str]) -> list[str]:
+    """The staged files that take their content from `origins`, as after a rename or chmod."""
     return [p for p, n in staged.items() if n.kind != DIR and not n.blob and n.origin in origins]
 
 
-def _take_content(session: Session, path: str) -> bool:
-    """Give such a file its own copy of the content that it was staged with, if that is known."""
+def _copy_content(session: Session, path: str) -> bool:
+    """Give a renamed or chmodded file its own copy of its content. False if that is lost."""
     view, shadow = session.view, session.shadow
     if (node := shadow.nodes.get(path)) is None or node.kind != FILE or node.origin is None:
         return node is None or node.kind != SPECIAL
@@ -91,9 +115,9 @@ def _keep_ours(session: Session, path: str) -> None:
     node = staged.get(path)
     now = scan.lstat(path)
     # A rename or a chmod carries their edits along, unless they left no file to carry.
-    for each in _borrowers(staged, {path}):
+    for each in _backed_by(staged, {path}):
         if now is None or fingerprint.kind_of(now) != staged[each].kind:
-            if not _take_content(session, each):
+            if not _copy_content(session, each):
                 raise InvalidValue(
                     f"only the name or mode of {each} is staged, and its content is gone; "
                     "take theirs"
@@ -113,7 +137,7 @@ def _keep_ours(session: Session, path: str) -> None:
 
 
 def discard(session: Session, *given: object) -> None:
-    with bases.only_with_the_work(session.shadow):
+    with revert_on_error(session.shadow):
         for each in given:
             _discard(session, each)
 
@@ -127,12 +151,10 @@ def _discard(session: Session, given: object) -> None:
         return
 
     def unstage() -> None:
-        path = _named(session, given)
+        path = _path_for(session, given)
         if not any(paths.within(each, path) for each in session.view.staged()):
-            advice = WayOut.LIST_STAGED
-            raise InvalidValue(
-                f"nothing is staged at {text}", way_out=advice, txn_id=session.shadow.id
-            )
+            message = f"nothing is staged at {text}"
+            raise InvalidValue(message, way_out=WayOut.LIST_STAGED, txn_id=session.shadow.id)
         alone = text == resources.of_path(path) and _only_mode(session, path)
         dropped = _unstage(session, path, alone=alone)
         # The bases stay, since what is staged there later may still come from an earlier read.
@@ -148,16 +170,12 @@ def _discard(session: Session, given: object) -> None:
 
 
 def _unstage(session: Session, top: str, *, alone: bool) -> set[str]:
-    """Gives the paths that it unstaged."""
+    """Unstage `top`, and unless `alone` all below it. Return the paths that were unstaged."""
     view, shadow = session.view, session.shadow
     staged = view.staged()
-    dropped = {
-        path
-        for path in staged
-        if paths.within(path, top) and paths.is_internal(path) == paths.is_internal(top)
-    }
-    if alone:
-        dropped = {top}
+    internal = paths.is_internal(top)
+    below = {p for p in staged if paths.within(p, top) and paths.is_internal(p) == internal}
+    dropped = {top} if alone else below
     # Dropping the new name of a renamed file must not leave its old name deleted.
     origins = {staged[path].origin for path in dropped}
     dropped |= {path for path in origins if path and staged.get(path, ()) == REMOVED}
@@ -167,16 +185,12 @@ def _unstage(session: Session, top: str, *, alone: bool) -> set[str]:
             dropped |= {each for each in above if each in staged and staged[each].kind != DIR}
     for directory in paths.ancestors(top):
         node = staged.get(directory)
-        inside = {
-            path
-            for path, each in staged.items()
-            if paths.parent(path) == directory and each.kind != GONE
-        }
+        inside = {p for p, n in staged.items() if paths.parent(p) == directory and n.kind != GONE}
         if node and node.inherits and shadow.bases[directory].state is None and inside <= dropped:
             dropped.add(directory)  # It was made only to hold what is dropped.
     # Nothing checks an unstaged path at commit, so nothing may go on relying on its content.
-    for path in _borrowers(staged, dropped):
-        if path not in dropped and not _take_content(session, path):
+    for path in _backed_by(staged, dropped):
+        if path not in dropped and not _copy_content(session, path):
             dropped.add(path)
     for path in dropped:
         shadow.set("nodes", path, None)
@@ -184,22 +198,17 @@ def _unstage(session: Session, top: str, *, alone: bool) -> set[str]:
 
 
 def _reset_copies(session: Session, dropped: set[str]) -> None:
-    for path in sorted(dropped):
-        _reset_copy(session, path)
-
-
-def _reset_copy(session: Session, path: str) -> None:
-    """Make what `txn.path()` handed out show the real file again."""
+    """Make what `txn.path()` handed out show the real files again."""
     view, shadow = session.view, session.shadow
-    if not shadow.exposed or paths.is_internal(path):
-        return
-    committed = committed_reader(session.store).view
-    real = committed.get(path) if view.real_paths.covers(path) else None
-    if real is None or real.kind == SPECIAL:
-        if view.real_paths.get(path) is not None:
+    for path in sorted(dropped):
+        if not shadow.exposed or paths.is_internal(path):
+            continue
+        committed = committed_reader(session.store).view
+        real = committed.get(path) if view.real_paths.covers(path) else None
+        if real is not None and real.kind != SPECIAL:
+            content = committed.content(real) if real.kind == FILE else None
+            view.real_paths.place(path, real, content, share=False)
+        elif view.real_paths.get(path) is not None:
             view.real_paths.place(path, REMOVED, None, share=False)
-    else:
-        content = committed.content(real) if real.kind == FILE else None
-        view.real_paths.place(path, real, content, share=False)
-    copied = real is not None and real.kind != SPECIAL
-    shadow.set("bases", path, shadow.bases[path]._replace(copied_out=copied))
+        copied = real is not None and real.kind != SPECIAL
+        shadow.set("bases", path, shadow.bases[path]._replace(copied_out=copied))

@@ -1,7 +1,5 @@
 """What a savepoint remembers of a transaction's staged work, and putting it back."""
 
-from __future__ import annotations
-
 import os
 
 from shadowfs.core.lifecycle.session import Session
@@ -15,7 +13,7 @@ from shadowfs.fs.fingerprint import DIR, FILE
 class Snapshot:
     """Staged content is not written over while a savepoint is set, so the tables are enough.
 
-    What a handle or a program can change behind our back is copied.
+    Files that an open handle or a program can still change are copied.
     """
 
     def __init__(self, session: Session) -> None:
@@ -31,11 +29,8 @@ class Snapshot:
             for handle, inode in shadow.handles.items()
             if inode and not handle.closed
         }
-        live = [
-            n
-            for n in shadow.nodes.values()
-            if n.blob and Role.STAGED.includes(n.blob) and shadow.has_writer(n.blob)
-        ]
+        staged = (n for n in shadow.nodes.values() if n.blob and Role.STAGED.includes(n.blob))
+        live = [node for node in staged if node.blob and shadow.has_writer(node.blob)]
         self._copies: dict[str, str] = {}
         for node in [*live, *self._exposed.values()]:
             if node.blob is not None:
@@ -50,9 +45,8 @@ class Snapshot:
         shadow.update(shadow.state._replace(savepoints=shadow.state.savepoints + 1))
 
     def release(self) -> None:
-        self._shadow.update(
-            self._shadow.state._replace(savepoints=self._shadow.state.savepoints - 1)
-        )
+        state = self._shadow.state
+        self._shadow.update(state._replace(savepoints=state.savepoints - 1))
         for copy in [*self._copies.values(), *self._pins.values()]:
             osfs.remove_tree(copy)
 
@@ -115,7 +109,7 @@ class Snapshot:
 
 
 def _base_after(before: Base | None, now: Base) -> Base:
-    """What was seen inside the block has still been seen."""
+    """The base to restore. It keeps the reads that were made inside the savepoint."""
     base = before or now._replace(copied_out=False)
     wanted = base._replace(guard=now.guard, listing=base.listing or now.listing)
     if base.state == now.state:
@@ -124,7 +118,7 @@ def _base_after(before: Base | None, now: Base) -> Base:
 
 
 def _write_back(copy: str, path: str) -> None:
-    """In place if possible, since a handle or a program may have the file open."""
+    """Restore a file's content, in place if possible, since it may be open."""
     now = fingerprint.of(path).state
     if now is not None and not now.same_content(fingerprint.of(copy).state):
         try:

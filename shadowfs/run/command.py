@@ -1,7 +1,5 @@
 """One run of a command: build its layer, start it there, and stage what it wrote."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import time
@@ -14,17 +12,15 @@ from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.errors import InvalidValue, ShadowError, TransactionClosed, WayOut
-from shadowfs.fs import fingerprint, lock, osfs, paths
-from shadowfs.fs.fingerprint import DIR
+from shadowfs.fs import lock, osfs, paths
+from shadowfs.fs.fingerprint import DIR, lstat
 from shadowfs.fs.generated import GENERATED
-from shadowfs.fs.paths import PathArg
 from shadowfs.git import index
 from shadowfs.run import copying, overlay
-from shadowfs.run.layer import COPY, OVERLAY, Layer, signatures
-from shadowfs.run.originals import Originals
+from shadowfs.run.layer import COPY, OVERLAY, Layer, Originals, signatures
 from shadowfs.run.output import INDEX_AT_START, OutputStager
 
-Command = PathArg | Sequence[PathArg]
+Command = paths.PathArg | Sequence[paths.PathArg]
 Launch = Callable[..., "subprocess.CompletedProcess[Any]"]
 
 
@@ -91,9 +87,9 @@ class _Run:
             everything = self._stage and self._shadow.options.merge
             originals = Originals(self._session.store.tree, built, everything=everything)
             if self._stage:
-                originals.take_first()
+                originals.copy_first()
                 layer = built
-            with originals.taking_more() if self._stage else nullcontext():
+            with originals.copying_more() if self._stage else nullcontext():
                 done = self._launch(built, argv, {**arguments, "cwd": cwd}, launch)
         except _NoOverlay:
             layer = None
@@ -104,8 +100,8 @@ class _Run:
         ran.backend, ran.notes = self._backend, notes
         return ran
 
-    def _open(self, cwd: PathArg | None) -> str:
-        """Gives the working directory, relative to the root."""
+    def _open(self, cwd: paths.PathArg | None) -> str:
+        """Create and lock the run's folder. Return the working directory, relative to the root."""
         session = self._session
         if self._stage:
             session.require_unfrozen()
@@ -115,13 +111,11 @@ class _Run:
         osfs.mkdir(self._folder)
         self._fd = os.open(self._folder, os.O_RDONLY)
         lock.acquire(self._fd, lock.WAIT)
-        if self._backend == OVERLAY and (
-            why := overlay.obstacle(session.store.layout, self._folder)
-        ):
-            raise _NoOverlay(why)
-        self._shadow.update(
-            self._shadow.state._replace(runs=[*self._shadow.state.runs, self._name])
-        )
+        if self._backend == OVERLAY:
+            if why := overlay.obstacle(session.store.layout, self._folder):
+                raise _NoOverlay(why)
+        state = self._shadow.state
+        self._shadow.update(state._replace(runs=[*state.runs, self._name]))
         return path
 
     def _build(self) -> Layer:
@@ -142,7 +136,7 @@ class _Run:
         return layer
 
     def _read_everything(self) -> None:
-        """Nobody sees what a command reads, so it counts as having read all that people write."""
+        """A command's reads cannot be observed, so record a read of all but generated paths."""
         view, pending = self._session.view, [""]
         while pending:
             with suppress(PermissionError):  # The command cannot read that either.
@@ -163,9 +157,10 @@ class _Run:
         cwd = self._session.store.tree.full(arguments["cwd"])
         if self._backend == OVERLAY:
             arguments = {**arguments, "cwd": None, "env": {**env, "PWD": cwd}}
-            return _in_overlay(overlay.entrance(layer, self._root), cwd, argv, arguments, launch)
+            return _in_overlay(overlay.child_setup(layer, self._root), cwd, argv, arguments, launch)
         cwd = layer.locate(arguments["cwd"])
-        env.update(copying.environment(layer, cwd))
+        # A repository that contains the workspace is not in the copy, and must not be found.
+        env.update(PWD=cwd, GIT_CEILING_DIRECTORIES=os.path.dirname(layer.locate()))
         if isinstance(argv, str | bytes | os.PathLike):
             argv = [argv]
         argv = [copying.translate(layer, self._root, os.fsdecode(each)) for each in argv]
@@ -184,24 +179,18 @@ class _Run:
             else:
                 with suppress(OSError):  # First, since it may be what has filled the disk.
                     osfs.remove_tree(self._folder)
-            deadline = shadow.state.deadline
-            shadow.update(
-                shadow.state._replace(
-                    runs=[name for name in shadow.state.runs if name != self._name],
-                    deadline=deadline and deadline + time.monotonic() - self._since,
-                )
-            )
+            state = shadow.state
+            runs = [name for name in state.runs if name != self._name]
+            deadline = state.deadline and state.deadline + time.monotonic() - self._since
+            shadow.update(state._replace(runs=runs, deadline=deadline))
 
         try:
             session.run_locked(leave)
         except OSError as error:
             if layer is None:
                 raise
-            raise ShadowError(
-                f"what the command wrote could not be staged, and is kept: {error}",
-                way_out=WayOut.REOPEN,
-                txn_id=shadow.id,
-            ) from error
+            text = f"what the command wrote could not be staged, and is kept: {error}"
+            raise ShadowError(text, way_out=WayOut.REOPEN, txn_id=shadow.id) from error
         except TransactionClosed:
             if layer is not None:
                 raise
@@ -244,7 +233,7 @@ def stage_leftovers(kept: Shadow, session: Session) -> None:
     for name in kept.state.runs:
         if lock.is_locked(folder := kept.locate(name)):
             raise ShadowError(f"a command of transaction {kept.id} is still running; let it end")
-        if fingerprint.lstat(folder) and (layer := Layer.load(folder)) is not None:
+        if lstat(folder) and (layer := Layer.load(folder)) is not None:
             session.view.refresh()
             OutputStager(session.view, layer).stage()
             session.shadow.save(1)

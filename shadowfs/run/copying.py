@@ -1,13 +1,10 @@
 """The copy back end: the whole view as real files, by reflink where the file system has them."""
 
-from __future__ import annotations
-
 import os
 
 from shadowfs.core.staging import real_paths
 from shadowfs.core.staging.entries import Node
 from shadowfs.core.staging.view import View
-from shadowfs.core.store.layout import Layout
 from shadowfs.fs import osfs, paths
 from shadowfs.fs.fingerprint import DIR, SPECIAL
 from shadowfs.git import index
@@ -50,7 +47,7 @@ def build(view: View, folder: str) -> Layer:
         except (FileNotFoundError, NotADirectoryError):
             continue  # It has just gone. Not being placed, it is never taken for deleted.
     for path, node in reversed(directories.items()):
-        layer.shut(view, path, node)
+        layer.finish_directory(view, path, node)
     return layer
 
 
@@ -60,13 +57,3 @@ def translate(layer: Layer, root: str, argument: str) -> str:
     head, value = (option + equals, value) if option.startswith("-") else ("", argument)
     inside = value.startswith("/") and (rest := paths.below(root, value)) is not None
     return f"{head}{layer.locate()}{rest}" if inside else argument
-
-
-def environment(layer: Layer, cwd: str) -> dict[str, str]:
-    # A repository that lies around the workspace is not in the copy, and must not be found.
-    return {"PWD": cwd, "GIT_CEILING_DIRECTORIES": os.path.dirname(layer.locate())}
-
-
-def private_path(layout: Layout, layer: Layer) -> str:
-    """Where the copy was while its command ran. Some programs write that into their output."""
-    return f"{layout.folder('open', layer.txn_id)}/{os.path.basename(layer.folder)}/{layer.tree}"

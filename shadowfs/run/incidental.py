@@ -1,6 +1,4 @@
-"""The caches and new dates that a command leaves give way to others, instead of conflicting."""
-
-from __future__ import annotations
+"""A command's caches and timestamp-only changes are dropped if they would conflict."""
 
 from collections.abc import Callable
 
@@ -20,7 +18,7 @@ class Incidentals(Participant):
 
     def give_way(self) -> bool:
         found = conflicts.check_now(self._view).found
-        # A cache goes whole, since its files may depend on each other.
+        # A cache is dropped whole, since its files may depend on each other.
         in_conflict = {cache_of(path) or path for path in found}
         gone = {path for path in found if path not in self._view.shadow.nodes}
 
@@ -31,7 +29,7 @@ class Incidentals(Participant):
 
 
 def drop_caches(view: View) -> None:
-    """Before a review, since a cache is not shown and may hold code."""
+    """Unstage caches before a review, since they are not shown and may hold code."""
     _drop(view, lambda unit: cache_of(unit) is not None)
 
 

@@ -8,20 +8,30 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.entries import Node
 from shadowfs.core.staging.view import View
-from shadowfs.core.store import clock, records
+from shadowfs.core.store import clock, pack, records
 from shadowfs.errors import RecoveryError
-from shadowfs.fs import fingerprint, metadata, osfs
+from shadowfs.fs import fingerprint, metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE
+from shadowfs.fs.generated import GENERATED
 from shadowfs.fs.paths import STATE_DIR
+from shadowfs.fs.tree import Tree
+from shadowfs.text.encoding import is_text
 
 OVERLAY, COPY = "overlay", "copy"
 _RECORD = "start"
+_FIRST_ENTRIES = 128
+_QUIET_SECONDS = 0.1
+_MAX_BYTES = 64 << 20
 
 
 @dataclass
@@ -45,7 +55,7 @@ class Layer:
 
     @classmethod
     def load(cls, folder: str) -> Layer | None:
-        """None if its command never started."""
+        """Read a layer's record. None if its command never started."""
         try:
             record = records.decode(osfs.read(f"{folder}/{_RECORD}"))
         except FileNotFoundError:
@@ -68,7 +78,7 @@ class Layer:
         return placed == [info.st_ino, info.st_mode] and info.st_ctime_ns < self.stamp
 
     def place(self, view: View, path: str, node: Node) -> None:
-        """Put a node in. A directory stays open to its owner until `shut`."""
+        """Create a node in the layer. A directory stays writable until `finish_directory`."""
         full = self.locate(path)
         if node.kind == DIR:
             osfs.mkdir(full)
@@ -83,8 +93,8 @@ class Layer:
             osfs.symlink(node.target or "", full)
         self._apply_metadata(view, path, node)
 
-    def shut(self, view: View, path: str, node: Node) -> None:
-        """Finish a directory whose content is in."""
+    def finish_directory(self, view: View, path: str, node: Node) -> None:
+        """Set a directory's time and mode, once its content is in place."""
         if node.origin is not None and (real := view.tree.lstat(node.origin)) is not None:
             osfs.utime(self.locate(path), real.st_mtime_ns)
         self._apply_metadata(view, path, node)
@@ -105,9 +115,8 @@ class Layer:
 
 def holds_private_copy(directory: str) -> bool:
     """Whether the copy that a command runs in lies directly in this directory."""
-    return (
-        re.fullmatch(rf"(?s).*/\{STATE_DIR}/open/[^/]+/{Role.RUN}[^/]+/copy", directory) is not None
-    )
+    pattern = rf"(?s).*/\{STATE_DIR}/open/[^/]+/{Role.RUN}[^/]+/copy"
+    return re.fullmatch(pattern, directory) is not None
 
 
 def signatures(view: View, staged: dict[str, Node]) -> dict[str, str]:
@@ -117,3 +126,70 @@ def signatures(view: View, staged: dict[str, Node]) -> dict[str, str]:
         if node.blob and (info := fingerprint.lstat(view.content(node))):
             found[path] = f"{node.blob} {info.st_size} {info.st_mtime_ns}"
     return found
+
+
+class Originals:
+    """Copies of the text files as a command found them, which a merge needs as its bases.
+
+    Which files it will overwrite is not known in advance. A transaction that merges copies them all
+    first. Any other copies a few, and more while the command runs, so a short command stays cheap.
+    """
+
+    def __init__(self, tree: Tree, layer: Layer, *, everything: bool = False) -> None:
+        self._tree = tree
+        self._stamp = layer.opened
+        self._pack = f"{layer.folder}/originals"
+        self._everything = everything
+        self._found: dict[str, tuple[fingerprint.Fingerprint, tuple[int, int]]] = {}
+        self._bytes = 0
+        self._steps = self._walk()
+
+    def get(self, path: str) -> tuple[fingerprint.Fingerprint, bytes] | None:
+        if (found := self._found.get(path)) is None:
+            return None
+        data = pack.get(self._pack, found[1], found[0].state)
+        return None if data is None else (found[0], data)
+
+    def copy_first(self) -> None:
+        deque(islice(self._steps, None if self._everything else _FIRST_ENTRIES), maxlen=0)
+
+    @contextmanager
+    def copying_more(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def take() -> None:
+            if not done.wait(_QUIET_SECONDS):
+                any(done.is_set() for _ in self._steps)
+
+        (thread := threading.Thread(target=take, name="shadowfs-originals", daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _walk(self) -> Iterator[None]:
+        pending = deque([""])
+        while pending:
+            directory = pending.popleft()
+            # A file without a copy conflicts where it might have merged, and nothing worse.
+            with suppress(OSError), os.scandir(self._tree.full(directory)) as entries:
+                for entry in entries:
+                    if self._bytes > _MAX_BYTES and not self._everything:
+                        return
+                    if entry.name in GENERATED or paths.is_reserved(entry.name):
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(paths.join(directory, entry.name))
+                    elif entry.is_file(follow_symlinks=False):
+                        self._take(paths.join(directory, entry.name))
+                    yield
+
+    def _take(self, path: str) -> None:
+        limit = pack.MAX_TEXT if self._everything else fingerprint.SMALL
+        info = fingerprint.lstat(full := self._tree.full(path))
+        if info is not None and info.st_size <= limit:
+            seen, data = fingerprint.take(full, info, limit)
+            self._bytes += info.st_size
+            if data is not None and seen.ctime < self._stamp and is_text(data):
+                self._found[path] = seen, pack.add(self._pack, data)[0]

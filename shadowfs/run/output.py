@@ -4,12 +4,12 @@ Every file is copied out of the layer, so a child that the command left running 
 is committed.
 """
 
-from __future__ import annotations
-
 import os
+import stat
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
 
 from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.entries import GONE, Base, Node
@@ -19,16 +19,76 @@ from shadowfs.core.store import clock, folders, pack
 from shadowfs.fs import fingerprint, metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL, State
 from shadowfs.fs.generated import cache_of
-from shadowfs.fs.paths import STATE_DIR
 from shadowfs.fs.tree import TreeScan
 from shadowfs.git import index
-from shadowfs.run import copying
-from shadowfs.run.layer import COPY, Layer, signatures
-from shadowfs.run.originals import Originals
-from shadowfs.run.written import Entry, written
+from shadowfs.run import overlay
+from shadowfs.run.layer import COPY, OVERLAY, Layer, Originals, signatures
 from shadowfs.text.encoding import is_text
 
 INDEX_AT_START = "index"
+
+
+class Entry(NamedTuple):
+    """A path that the command may have changed. Without `info`, it removed the path."""
+
+    path: str
+    info: os.stat_result | None
+    inherited: bool = False  # The directory was there before the command.
+    names: frozenset[str] | None = None  # What the layer holds in a directory.
+    recreated: bool = False  # The directory was removed and created again.
+
+
+def written(layer: Layer) -> Generator[Entry, None, None]:
+    """What the command changed, parents first. It stays readable until the iterator is closed."""
+    placed_in = defaultdict(set)
+    for path in filter(None, layer.placed):
+        placed_in[paths.parent(path)].add(path.rpartition("/")[2])
+    pending = [("", False)]
+    with ExitStack() as opened:
+        while pending:
+            path, hidden = pending.pop()
+            try:
+                entry = _entry_at(layer, path, hidden, opened)
+            except (FileNotFoundError, NotADirectoryError):
+                if not path:
+                    raise
+                continue  # A child that is still running has removed it.
+            if entry is None:
+                continue
+            yield entry
+            if entry.names is not None and not (path and paths.is_reserved(os.path.basename(path))):
+                below = sorted(entry.names | placed_in[path], reverse=True)
+                pending += [(paths.join(path, name), entry.recreated) for name in below]
+
+
+def _entry_at(layer: Layer, path: str, hidden: bool, opened: ExitStack) -> Entry | None:
+    """`hidden` means that an ancestor was recreated. An overlay flags only that ancestor."""
+    if (info := fingerprint.lstat(full := layer.locate(path))) is None:
+        return Entry(path, None) if path in layer.placed else None
+    kind = fingerprint.kind_of(info)
+    if kind != DIR and layer.is_as_placed(path, info):
+        return None
+    if kind == SPECIAL:
+        # A socket or a pipe holds no bytes, but it may stand where a file was.
+        is_whiteout = stat.S_ISCHR(info.st_mode) and info.st_rdev == 0
+        if is_whiteout or path in layer.placed:
+            return Entry(path, None) if path != paths.STATE_DIR else None
+        return Entry(path, info) if layer.backend == OVERLAY else None
+    mode, needed = fingerprint.mode_of(info), {DIR: 0o700, FILE: 0o400}.get(kind, 0)
+    if mode & needed != needed and os.geteuid() != 0:
+        osfs.chmod(full, mode | needed)
+        opened.callback(_restore_mode, full, mode)
+    if kind != DIR:
+        return Entry(path, info)
+    opaque, copied = overlay.directory_flags(full) if layer.backend == OVERLAY else (False, False)
+    was = layer.placed.get(path)
+    inherited = copied or (was is not None and stat.S_ISDIR(was[1]))
+    return Entry(path, info, inherited, frozenset(os.listdir(full)), opaque or hidden)
+
+
+def _restore_mode(full: str, mode: int) -> None:
+    with suppress(FileNotFoundError):
+        osfs.chmod(full, mode)
 
 
 class OutputStager:
@@ -38,20 +98,24 @@ class OutputStager:
         self._layer = layer
         self._originals = originals
         self._real = TreeScan(view.tree)
-        self._private = copying.private_path(view.store.layout, layer)
+        # Where the copy was while its command ran. Some programs write that into their output.
+        folder = view.store.layout.folder("open", layer.txn_id)
+        self._private = f"{folder}/{os.path.basename(layer.folder)}/{layer.tree}"
         self._new_directory = new_directory()
         self._vanished: dict[str, Node] = {}  # Directories that somebody removed meanwhile.
         self._made: dict[str, list[str]] = defaultdict(list)  # Paths, by their content's digest.
         self._gone: dict[str, list[str]] = defaultdict(list)
         self._indexes = dict(view.shadow.state.git_indexes or {})
         self._unreadable = set(layer.unreadable)
-        self._spared = {above for path in layer.unreadable for above in paths.ancestors(path)}
+        self._above_unreadable = {
+            above for path in layer.unreadable for above in paths.ancestors(path)
+        }
         self._blobs: list[str] = []
         self._held: list[str] = []
         self._warnings: list[str] = []
 
     def stage(self) -> None:
-        """The transaction's lock is held, and the caller saves."""
+        """The caller holds the transaction's lock, and saves afterwards."""
         try:
             self._stage()
         except BaseException:
@@ -71,10 +135,9 @@ class OutputStager:
                 self._take(entry)
         self._pair_renames()
         folders.hold(self._shadow.folder, self._held)
-        warnings = [*self._shadow.state.warnings, *self._warnings, *self._held]
-        self._shadow.update(
-            self._shadow.state._replace(git_indexes=self._indexes, warnings=warnings)
-        )
+        state = self._shadow.state
+        warnings = [*state.warnings, *self._warnings, *self._held]
+        self._shadow.update(state._replace(git_indexes=self._indexes, warnings=warnings))
 
     def _take(self, entry: Entry) -> None:
         path, info = entry.path, entry.info
@@ -89,7 +152,7 @@ class OutputStager:
                 self._remove(path)
         elif reserved:
             self._rescue(path, self._layer.locate(path), "belongs to shadowfs")
-        elif path in self._unreadable or (path in self._spared and entry.names is None):
+        elif path in self._unreadable or (path in self._above_unreadable and entry.names is None):
             self._rescue(path, self._layer.locate(path), "would replace what could not be copied")
         elif entry.names is not None:
             self._directory(entry, fingerprint.mode_of(info))
@@ -155,7 +218,7 @@ class OutputStager:
         if top in self._unreadable:
             self._warnings.append(f"{top} stays, since it could not be copied for the command")
             return
-        if top in self._spared:
+        if top in self._above_unreadable:
             for name in self._view.names(top):
                 self._remove(paths.join(top, name), incidental)
             return
@@ -181,7 +244,7 @@ class OutputStager:
                 self._put(path, node._replace(mode=mode, inherits=False))
             else:
                 self._warnings.append("the mode of the workspace's root is not staged")
-        if entry.anew:
+        if entry.recreated:
             for name in sorted(set(self._view.names(path)).difference(entry.names or ())):
                 self._remove(paths.join(path, name))
 
@@ -213,15 +276,14 @@ class OutputStager:
         real = self._real.fingerprint(path)
         # A base from before the run is not what the command found, if the file had moved on.
         outdated = known and earlier is None and real.ctime < self._layer.opened
-        if self._is_refresh(path, base, full) or (
-            state == base.state != real.state and not outdated
-        ):
+        unchanged = state == base.state != real.state and not outdated
+        if self._is_refresh(path, base, full) or unchanged:
             osfs.unlink(full)
         elif state != real.state:
             self._made[state.digest] += [path] if base.state is None else []
             self._put(path, node)
         elif real.mtime != info.st_mtime_ns and not view.real_paths.covers(path):
-            # Only its date is new, which is all that `make` looks at.
+            # Only its mtime changed, which matters to `make`.
             self._put(path, node, incidental=True)
         else:
             osfs.unlink(full)
@@ -244,7 +306,7 @@ class OutputStager:
         return seen.state and seen.state._replace(mode=fingerprint.mode_of(info))
 
     def _relocate(self, path: str, full: str, data: bytes) -> fingerprint.Fingerprint:
-        """The copy's path is about to mean nothing, as in the scripts of a new venv."""
+        """Replace the private copy's path by the workspace's, as in the scripts of a new venv."""
         if is_text(data):
             private, root = map(os.fsencode, (self._private, self._view.tree.root))
             osfs.overwrite(full, data.replace(private, root))
@@ -287,6 +349,6 @@ class OutputStager:
         osfs.make_dirs(os.path.dirname(kept))
         osfs.copy_tree(source, kept)
         self._held.append(
-            f"{path} {why}; it is kept as {name} in {STATE_DIR}/history/{self._shadow.id}, "
+            f"{path} {why}; it is kept as {name} in {paths.STATE_DIR}/history/{self._shadow.id}, "
             "or in kept/ after a rollback"
         )

@@ -1,7 +1,5 @@
 """The overlay back end: the staged work over the real tree, mounted for the command alone."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re
@@ -14,7 +12,6 @@ from shadowfs.core.staging.write import new_directory
 from shadowfs.core.store.layout import Layout
 from shadowfs.fs import metadata, native, osfs, paths
 from shadowfs.fs.fingerprint import DIR, SPECIAL
-from shadowfs.fs.paths import STATE_DIR
 from shadowfs.fs.tree import TreeScan
 from shadowfs.git import index
 from shadowfs.run.layer import OVERLAY, Layer
@@ -76,13 +73,14 @@ def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
         elif path == index.LOCK or scan.lstat(path) is not None:
             osfs.whiteout(layer.locate(path))
             layer.note(path)
-    osfs.whiteout(layer.locate(STATE_DIR))  # Or a lookup would find the overlay inside itself.
+    # Otherwise a lookup would find the overlay inside itself.
+    osfs.whiteout(layer.locate(paths.STATE_DIR))
     for path, node in reversed(directories.items()):
-        layer.shut(view, path, node)
+        layer.finish_directory(view, path, node)
     return layer
 
 
-def entrance(layer: Layer, root: str) -> Callable[[], None]:
+def child_setup(layer: Layer, root: str) -> Callable[[], None]:
     """What the child does between fork and exec. It imports nothing and takes no lock."""
     import ctypes
 
@@ -91,7 +89,7 @@ def entrance(layer: Layer, root: str) -> Callable[[], None]:
     no_flags, slave = ctypes.c_ulong(0), ctypes.c_ulong(_RECURSIVE_SLAVE)
     target = os.fsencode(root)
 
-    def tell(name: str, text: str) -> None:
+    def write_proc(name: str, text: str) -> None:
         fd = os.open(f"/proc/self/{name}", os.O_WRONLY)
         os.write(fd, text.encode())
         os.close(fd)
@@ -101,10 +99,10 @@ def entrance(layer: Layer, root: str) -> Callable[[], None]:
         if uid != 0 or unshare(_NEW_MOUNTS) != 0:
             prctl(_SET_DUMPABLE, 1, 0, 0, 0)  # After a setuid, /proc/self would be root's.
             native.checked(unshare(_NEW_MOUNTS | _NEW_USERS), "a user namespace")
-            tell("setgroups", "deny")
-            tell("uid_map", f"{uid} {uid} 1")
-            tell("gid_map", f"{gid} {gid} 1")
-        # Or the mount would show in the namespace of everybody else.
+            write_proc("setgroups", "deny")
+            write_proc("uid_map", f"{uid} {uid} 1")
+            write_proc("gid_map", f"{gid} {gid} 1")
+        # Otherwise the mount would propagate to every other namespace.
         native.checked(mount(None, b"/", None, slave, None), "a private mount")
         os.chdir(layer.folder)
         native.checked(mount(b"overlay", target, b"overlay", no_flags, _OPTIONS), "an overlay")
@@ -112,14 +110,8 @@ def entrance(layer: Layer, root: str) -> Callable[[], None]:
     return enter
 
 
-def is_whiteout(info: os.stat_result) -> bool:
-    return info.st_mode & 0o170000 == 0o020000 and info.st_rdev == 0
-
-
 def directory_flags(full: str) -> tuple[bool, bool]:
     """Whether an upper directory hides all that is below it, and whether it came from there."""
-    names = native.listxattr(full)
-    opaque = f"{metadata.OVERLAY}opaque" in names
-    if opaque:
-        opaque = native.getxattr(full, f"{metadata.OVERLAY}opaque") == b"y"
+    names, flag = native.listxattr(full), f"{metadata.OVERLAY}opaque"
+    opaque = flag in names and native.getxattr(full, flag) == b"y"
     return opaque, f"{metadata.OVERLAY}origin" in names

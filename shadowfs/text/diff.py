@@ -1,4 +1,4 @@
-"""Which lines of two texts are the same lines.
+"""Aligning the lines of two texts.
 
 A patch is right with any alignment, so `differences` takes a short one. A merge is right only
 with the alignment that the writer meant, so `cautious_differences` counts a line as kept only if
@@ -48,7 +48,7 @@ def differences(old: Sequence[bytes], new: Sequence[bytes]) -> list[Difference]:
 
 
 def cautious_differences(old: Sequence[bytes], new: Sequence[bytes]) -> list[Difference]:
-    """The differences, each widened over the lines whose fate is in doubt.
+    """The differences, each widened to cover lines whose alignment is ambiguous.
 
     Counting a replaced line as one edit pins it down even among equal neighbours, but can mistake
     a shifted block for a rewritten one. So wherever more lines could be kept, they are.
@@ -64,9 +64,8 @@ def cautious_differences(old: Sequence[bytes], new: Sequence[bytes]) -> list[Dif
             inside.append(pending.pop())
         left, right = a[start:end], b[new_start:new_end]
         if _could_keep_more(left, right, sum(n for _, _, n in inside), 2 * margin):
-            inside = [
-                (start + i, new_start + j, n) for i, j, n in _agreed(left, right, _most_lines_kept)
-            ]
+            agreed = _agreed(left, right, _most_lines_kept)
+            inside = [(start + i, new_start + j, n) for i, j, n in agreed]
         kept += inside
     return list(_between(sorted(kept), len(a), len(b)))
 
@@ -84,14 +83,14 @@ def _could_keep_more(a: list[int], b: list[int], kept: int, margins: int) -> boo
     from rapidfuzz.distance import LCSseq
 
     if kept <= margins and len(a) * len(b) > _COSTLY:
-        return False  # A long stretch of pure doubt stays one change, which is always safe.
+        return False  # A long ambiguous stretch stays one change, which is always safe.
     return LCSseq.similarity(a, b, score_cutoff=kept + 1) > kept
 
 
 def _numbered(old: Sequence[bytes], new: Sequence[bytes]) -> tuple[list[int], list[int]]:
     """Equal lines get equal numbers. The library would compare lines by hash alone."""
     numbers: dict[bytes, int] = {}
-    fresh = count(4)  # The numbers below are the fences of `_agreed`.
+    fresh = count(4)  # 0 to 3 are the sentinels of `_agreed`.
     return list(map(numbers.setdefault, old, fresh)), list(map(numbers.setdefault, new, fresh))
 
 
@@ -110,8 +109,8 @@ def _fewest_edits(a: list[int], b: list[int]) -> list[_Run]:
 
 
 def _agreed(a: list[int], b: list[int], align: _Aligner) -> list[_Run]:
-    """The runs found alike from both ends and from both sides, which break ties differently."""
-    # Unequal fences keep the library from pairing off a common start and end without looking.
+    """The runs common to four alignments (reversed, swapped), which break ties differently."""
+    # Unequal sentinels stop the library from matching a common prefix and suffix up front.
     a, b = [0, *a, 1], [2, *b, 3]
     runs = align(a, b)
     if len(a) * len(b) > _COSTLY and sum(n for _, _, n in runs) * 100 < min(len(a), len(b)):

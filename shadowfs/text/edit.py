@@ -1,7 +1,5 @@
 """Replacing one piece of text in a file, and leaving every other byte as it is."""
 
-from __future__ import annotations
-
 import re
 
 from shadowfs.errors import EditError, InvalidValue

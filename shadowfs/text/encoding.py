@@ -1,7 +1,5 @@
 """Whether bytes are text, and how to read them so that they can be written back unchanged."""
 
-from __future__ import annotations
-
 import codecs
 import re
 

@@ -55,7 +55,7 @@ def _changes(base: list[bytes], text: bytes, *, ours: bool) -> list[_Change]:
 
 
 def _colliding(changes: list[_Change]) -> Iterator[list[_Change]]:
-    """Sorted changes, in groups that can land only if both sides made the same of them."""
+    """Group sorted changes that collide. A group merges only if both sides' results are equal."""
     group: list[_Change] = []
     latest: dict[bool, _Change] = {}
     for change in changes:

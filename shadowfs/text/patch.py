@@ -32,6 +32,19 @@ class FileChange(NamedTuple):
     new: Side | None
     same: bool = False  # The content is known to be identical, so it need not be given.
 
+    def same_content(self) -> bool:
+        old, new, same = self
+        return bool(old and new and (same or (old.data is not None and old.data == new.data)))
+
+    def is_noop(self) -> bool:
+        old, new, _ = self
+        if old and new:
+            return (old.path, old.mode) == (new.path, new.mode) and self.same_content()
+        return not old and not new
+
+    def contents(self) -> tuple[bytes | None, bytes | None]:
+        return self.old.data if self.old else b"", self.new.data if self.new else b""
+
 
 def render(changes: Sequence[FileChange]) -> str:
     """A git-style diff. Encoding it as UTF-8 with `surrogateescape` gives its exact bytes."""
@@ -42,7 +55,11 @@ def render(changes: Sequence[FileChange]) -> str:
 
 def stat(changes: Sequence[FileChange]) -> str:
     """A line for each file and one of totals, like `git diff --stat`."""
-    rows = [(_title(change), _counts(change)) for change in changes if not _is_nothing(change)]
+    rows = [
+        (" => ".join(dict.fromkeys(_quoted(s.path) for s in (c.old, c.new) if s)), _counts(c))
+        for c in changes
+        if not c.is_noop()
+    ]
     if not rows:
         return ""
     counted = [counts for _, counts in rows if not isinstance(counts, str)]
@@ -116,7 +133,7 @@ def _steps(change: FileChange) -> list[FileChange]:
     old, new, _ = change
     if old and new and (old.mode == _LINK) != (new.mode == _LINK):
         return [FileChange(old, None), FileChange(None, new)]
-    return [] if _is_nothing(change) else [change]
+    return [] if change.is_noop() else [change]
 
 
 def _in_order(steps: list[FileChange]) -> list[FileChange]:
@@ -131,30 +148,14 @@ def _in_order(steps: list[FileChange]) -> list[FileChange]:
     return first + rest
 
 
-def _same_content(change: FileChange) -> bool:
-    old, new, same = change
-    return bool(old and new and (same or (old.data is not None and old.data == new.data)))
-
-
-def _is_nothing(change: FileChange) -> bool:
-    old, new, _ = change
-    if old and new:
-        return (old.path, old.mode) == (new.path, new.mode) and _same_content(change)
-    return not old and not new
-
-
-def _contents(change: FileChange) -> tuple[bytes | None, bytes | None]:
-    return change.old.data if change.old else b"", change.new.data if change.new else b""
-
-
 def _section(change: FileChange) -> Iterator[bytes]:
     old, new, _ = change
     yield "".join(f"{line}\n" for line in _header(change)).encode()
-    if _same_content(change):
+    if change.same_content():
         return
     source = _quoted(f"a/{old.path}") if old else "/dev/null"
     target = _quoted(f"b/{new.path}") if new else "/dev/null"
-    before, after = _contents(change)
+    before, after = change.contents()
     if before is None or after is None:
         # Without an index line git would pass over the file in silence. With it, git refuses.
         yield f"index 0000000..0000000\nBinary files {source} and {target} differ\n".encode()
@@ -169,9 +170,9 @@ def _section(change: FileChange) -> Iterator[bytes]:
     if binary:
         yield from _literal(after)
     elif before != after:
-        for mark, name in (("---", source), ("+++", target)):
+        for prefix, name in (("---", source), ("+++", target)):
             end = "\t" if " " in name else ""  # A tab shows where a name with spaces ends.
-            yield f"{mark} {name}{end}\n".encode()
+            yield f"{prefix} {name}{end}\n".encode()
         yield from _hunks(split_lines(before), split_lines(after))
 
 
@@ -183,7 +184,7 @@ def _header(change: FileChange) -> Iterator[str]:
         if old.mode != new.mode:
             yield from (f"old mode {old.mode:o}", f"new mode {new.mode:o}")
         if old.path != new.path:
-            if _same_content(change):
+            if change.same_content():
                 yield "similarity index 100%"
             yield from (f"rename from {_quoted(old.path)}", f"rename to {_quoted(new.path)}")
     elif old:
@@ -204,9 +205,7 @@ def _quoted(path: str) -> str:
 
 
 def _object_id(data: bytes) -> str:
-    digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
-    digest.update(data)
-    return digest.hexdigest()
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
 def _literal(data: bytes) -> Iterator[bytes]:
@@ -233,11 +232,11 @@ def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
         source = _range(position, last.end + trail)
         yield b"@@ -%b +%b @@\n" % (source, _range(first.new_start - lead, last.new_end + trail))
         for start, end, new_start, new_end in group:
-            yield _marked(b" ", old[position:start])
-            yield _marked(b"-", old[start:end])
-            yield _marked(b"+", new[new_start:new_end])
+            yield _prefixed(b" ", old[position:start])
+            yield _prefixed(b"-", old[start:end])
+            yield _prefixed(b"+", new[new_start:new_end])
             position = end
-        yield _marked(b" ", old[position : position + trail])
+        yield _prefixed(b" ", old[position : position + trail])
 
 
 def _range(start: int, end: int) -> bytes:
@@ -246,22 +245,18 @@ def _range(start: int, end: int) -> bytes:
     return b"%d,%d" % (start + 1 if end > start else start, end - start)
 
 
-def _marked(mark: bytes, lines: list[bytes]) -> bytes:
+def _prefixed(prefix: bytes, lines: list[bytes]) -> bytes:
     if not lines:
         return b""
     note = b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n"
-    return mark + mark.join(lines) + note
-
-
-def _title(change: FileChange) -> str:
-    return " => ".join(dict.fromkeys(_quoted(s.path) for s in (change.old, change.new) if s))
+    return prefix + prefix.join(lines) + note
 
 
 def _counts(change: FileChange) -> tuple[int, int] | str:
     """Lines added and removed, or what to say of a file whose lines cannot be counted."""
-    if _same_content(change):
+    if change.same_content():
         return 0, 0
-    before, after = _contents(change)
+    before, after = change.contents()
     if before is None or after is None:
         return "Bin"
     if not is_text(before) or not is_text(after):

@@ -54,7 +54,7 @@ class Engine:
             self.effects()  # A missing extra is reported now. Nothing connects until it must.
         reaping.reap(self.store)
         if watch and not osfs.simulated():
-            from shadowfs.watch import start
+            from shadowfs.watch.watcher import start
 
             self.store.watcher = start(self.store, polling=watch == "poll")
 
@@ -131,9 +131,7 @@ class Engine:
         from shadowfs.revise import reopen
 
         kept = reopen.load(self.store, self.status(id))
-        if drop_calls:
-            reopen.drop_calls(kept)
-        reopen.require_no_calls(kept)
+        reopen.check_calls(kept, drop=drop_calls)
         ending = self.begin(replace(kept.options, timeout=timeout, detached=detached))
         with _or_abandon(ending):
             reopen.move_work(kept, ending.session)
@@ -141,13 +139,13 @@ class Engine:
 
     def begin_undo(self, id: str, agent: str, rights: Rights | None = None) -> Ending:
         """A new transaction that stages the reverse of a commit."""
-        from shadowfs.revise import history, undo
+        from shadowfs.revise import history
 
         position, record = history.find(self.store, self.status(id))
         ending = self.begin(Options(values.name(agent, "the agent's name"), timeout=None))
         ending.session.view.rights = rights
         with _or_abandon(ending):
-            undo.stage(ending.session, position, record)
+            ending.session.stage(history.Undo(ending.session, position, record).stage)
         return ending
 
     def diff(self, id: str) -> Diff:

@@ -1,29 +1,25 @@
-"""Telling what commits did from what was done around shadowfs.
+"""Telling the changes that commits made from those made outside shadowfs.
 
 Promotion never writes into the tree and never renames within it. A step makes a name come once, go
 once, or both, and may set its mode. So the kernel's events are counted off against the steps, and
-what is left over is somebody else's. What a look at the tree found is compared with the last step.
+what is left over is an outside change. What a scan found is compared with the last step.
 """
-
-from __future__ import annotations
 
 import os
 from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from shadowfs.core.promotion import plan
-from shadowfs.core.promotion.plan import Step
+from shadowfs.core.promotion.plan import Step, step_from
 from shadowfs.core.store import recovery
 from shadowfs.core.store.journal import Tail
 from shadowfs.core.store.layout import Layout
 from shadowfs.core.store.store import Store
 from shadowfs.fs import fingerprint
-from shadowfs.fs.fingerprint import FILE
 from shadowfs.watch.changes import COMES, GOES, Batch, Change, Kind
 
 
-class _Done(NamedTuple):
+class _PastStep(NamedTuple):
     position: int
     at: float
     step: Step
@@ -34,7 +30,7 @@ class Commits:
     """What the journal says was done to some paths between two positions."""
 
     def __init__(self, store: Store, chosen: Collection[str], start: int, end: int) -> None:
-        self.steps: dict[str, list[_Done]] = defaultdict(list)
+        self.steps: dict[str, list[_PastStep]] = defaultdict(list)
         self.restored: set[str] = set()
         self.ids: set[str] = set()
         for position, record in store.journal.read(store.journal.start_of_line(start, end), end):
@@ -45,11 +41,11 @@ class Commits:
                 for fields in steps:
                     if fields[0] in chosen:
                         # States stay lists, since most are never looked into.
-                        done = _Done(position, record["at"], Step(*fields), fields is last)
+                        done = _PastStep(position, record["at"], Step(*fields), fields is last)
                         self.steps[fields[0]].append(done)
 
 
-def is_quiet(layout: Layout, tail: Tail) -> bool:
+def is_idle(layout: Layout, tail: Tail) -> bool:
     """Whether no commit is under way, and every one that failed has its rollback record."""
     return not recovery.is_needed(layout, tail) and not layout.ids("aborting")
 
@@ -76,14 +72,14 @@ def outside(
     by_state: Batch = {}
     for path, changes in batch.items():
         if path in commits.restored:
-            changes = _not_taken_back(changes)
+            changes = _not_from_rollback(changes)
         if path in commits.steps:
-            changes, by_state[path] = _not_promoted(changes, commits, path, start)
+            changes, by_state[path] = _not_from_commits(changes, commits, path, start)
         found[path] = changes
     differing = {
         path: doubted
         for path, changes in by_state.items()
-        if changes and (doubted := _not_as_left(store, changes, commits.steps[path][-1]))
+        if changes and (doubted := _differing_from_step(store, changes, commits.steps[path][-1]))
     }
     if differing:
         # The tree was looked at just now, and a newer commit may be what was seen.
@@ -94,24 +90,24 @@ def outside(
     return {path: changes for path, changes in found.items() if changes}
 
 
-def _not_promoted(
+def _not_from_commits(
     changes: list[Change], commits: Commits, path: str, start: int
 ) -> tuple[list[Change], list[Change]]:
-    """The changes that are surely an outsider's, and those that the path's state must decide."""
+    """Split changes into certain outside ones, and those that the path's state must decide."""
     history = commits.steps[path]
     recent = [done for done in history if done.position >= start]
-    comings = sum(done.step.source is not None for done in recent)
-    goings = sum(done.step.before is not None and _removes(done.step) for done in recent)
+    arrivals = sum(done.step.source is not None for done in recent)
+    removals = sum(done.step.before is not None and _removes(done.step) for done in recent)
     others: list[Change] = []
     unsure: list[Change] = []
     final = None
     for change in changes:
         if change.since is not None:
             (unsure if history[-1].position >= change.since else others).append(change)
-        elif change.kind in COMES and change.other is None and comings:
-            comings, final = comings - 1, change
-        elif change.kind is Kind.DELETED and goings:
-            goings -= 1
+        elif change.kind in COMES and change.other is None and arrivals:
+            arrivals, final = arrivals - 1, change
+        elif change.kind is Kind.DELETED and removals:
+            removals -= 1
         else:
             (unsure if change.kind is Kind.CHMODDED and recent else others).append(change)
     if final and final.kind is Kind.ARRIVED and recent[-1].last and not others:
@@ -125,8 +121,8 @@ def _removes(step: Step) -> bool:
     return not (old and new and step.source) or fingerprint.DIR in (old[0], new[0])
 
 
-def _not_taken_back(changes: list[Change]) -> list[Change]:
-    """A commit that was taken back has left every name as it found it."""
+def _not_from_rollback(changes: list[Change]) -> list[Change]:
+    """The changes not explained by a rolled-back commit, which restores every name."""
     others, made = [], False
     for index, change in enumerate(changes):
         if change.since is not None or change.kind is Kind.CHMODDED:
@@ -140,9 +136,9 @@ def _not_taken_back(changes: list[Change]) -> list[Change]:
     return others
 
 
-def _not_as_left(store: Store, changes: list[Change], done: _Done) -> list[Change]:
+def _differing_from_step(store: Store, changes: list[Change], done: _PastStep) -> list[Change]:
     """What to report if a path is not as its last step left it."""
-    new, full = plan.step_from(done.step).new, store.tree.full(done.step.path)
+    new, full = step_from(done.step).new, store.tree.full(done.step.path)
     try:
         info = fingerprint.lstat(full)
         if info is None:
@@ -160,7 +156,7 @@ def _not_as_left(store: Store, changes: list[Change], done: _Done) -> list[Chang
 
 
 def _has_content(full: str, info: os.stat_result, new: fingerprint.State, at: float) -> bool:
-    if new.kind == FILE and new.size > fingerprint.SMALL:
+    if new.kind == fingerprint.FILE and new.size > fingerprint.SMALL:
         # Hashing every large file again would double the reading that a commit causes.
         if info.st_size != new.size or info.st_mtime <= at:
             return info.st_size == new.size

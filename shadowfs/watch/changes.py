@@ -1,6 +1,4 @@
-"""What a source has seen, and the bounded log that holds it until it is judged and afterwards."""
-
-from __future__ import annotations
+"""File changes, and the bounded log that holds them before and after they are classified."""
 
 import itertools
 import threading
@@ -39,7 +37,7 @@ GOES = (Kind.DELETED, Kind.LEFT)
 class Change(NamedTuple):
     """One thing that happened to a path, after `point`.
 
-    The kernel reports each operation. A look at the tree shows only a result, so what it finds has
+    The kernel reports each operation. A scan shows only the result, so a change that it finds has
     `since`: the journal position from which on a commit may be the cause.
     """
 
@@ -63,7 +61,7 @@ class Source(Protocol):
         """Log what the kernel has queued, and return a point after it."""
 
     def catch_up(self) -> int:
-        """Drain, and look at as much of the tree as a caller can wait for."""
+        """Drain, and scan as much of the tree as a caller can wait for."""
 
     def work(self) -> bool:
         """Do some of the slow work. Returns whether more is waiting."""
@@ -72,7 +70,7 @@ class Source(Protocol):
 
 
 class Log:
-    """Its mutex is never held across a system call."""
+    """Pending changes and recent outside ones. Its mutex is never held across a system call."""
 
     def __init__(self, position: int) -> None:
         self.position = position  # No commit before it has anything to do with what is pending.
@@ -106,7 +104,7 @@ class Log:
             }
 
     def retire(self, batch: Batch, outside: Batch, position: int) -> None:
-        """Drop a batch that was judged, and remember the names that outsiders changed."""
+        """Drop a classified batch, and remember its outside creations and removals."""
         with self._mutex:
             self.position = position
             for path, changes in batch.items():
@@ -121,7 +119,7 @@ class Log:
                 _drop(self._outside, self._oldest_first.popleft(), 1)
 
     def about(self, chosen: list[str]) -> tuple[Batch, Batch, int]:
-        """Some paths' outside changes, their pending ones, and the position for judging those."""
+        """Some paths' outside changes, their pending ones, and the position to classify from."""
         with self._mutex:
             outside, pending = (
                 {path: list(batch[path]) for path in chosen if path in batch}

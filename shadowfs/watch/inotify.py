@@ -4,8 +4,6 @@ watchdog's observer cannot leave a subtree out, and reads the queue on threads o
 a caller could never know that it has seen everything. Only its bindings are used.
 """
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os
@@ -108,7 +106,7 @@ class Inotify:
             self._close(fd)
 
     def _crawl_if_small(self, queue: deque[_Visit]) -> None:
-        """Gives up as soon as too many directories are known, without visiting them."""
+        """Visit the queued directories, but stop as soon as too many are known."""
         directories, entries = SMALL_DIRECTORIES, SMALL_ENTRIES
         while queue and entries > 0 and directories >= 0:
             entries -= self._visit(queue, max(0, directories - len(queue) + 1), entries)
@@ -136,7 +134,7 @@ class Inotify:
                             if directories < 0 or len(names) > entries:
                                 return entries
         except OSError:
-            names.clear()  # It has gone or is shut, and its parent's watch reports either.
+            names.clear()  # It is gone or unreadable, and its parent's watch reports either.
         queue.popleft()
         queue.extend(_Visit(paths.join(path, name), found) for name, is_dir in names if is_dir)
         if found is not None:
@@ -228,4 +226,4 @@ class Inotify:
         elif change.kind is Kind.ARRIVED:
             self._new.append(_Visit(path))  # Parts of it may not have been reached yet.
         elif change.kind is Kind.CHMODDED and path not in self._watches.values():
-            self._new.append(_Visit(path))  # It may have been shut until now.
+            self._new.append(_Visit(path))  # It may have been unreadable until now.

@@ -1,7 +1,5 @@
 """Comparing snapshots, where the kernel reports nothing or its queue cannot be drained."""
 
-from __future__ import annotations
-
 import os
 import stat
 import threading
@@ -19,20 +17,20 @@ from shadowfs.core.store.journal import Journal
 from shadowfs.core.store.layout import Layout
 from shadowfs.errors import ShadowError
 from shadowfs.fs import paths
-from shadowfs.watch.authorship import is_quiet
+from shadowfs.watch.authorship import is_idle
 from shadowfs.watch.changes import Change, Kind, Log, is_ignored, next_point
 
 SMALL_ENTRIES = 256  # The most that a caller is made to wait for.
 INTERVAL = 0.5
-_REST = 10  # Looking takes at most about a tenth of the time.
+_IDLE_FACTOR = 10  # Scanning takes at most about a tenth of the time.
 
 
-class _Large(Exception):
+class _TooLarge(Exception):
     """The tree has more entries than the caller can wait for."""
 
 
-class _Look(NamedTuple):
-    """The tree, and where things stood before the look began."""
+class _Scan(NamedTuple):
+    """The tree's entries, with the point, time and journal position from before the scan."""
 
     entries: dict[str, os.stat_result]
     point: int
@@ -41,7 +39,7 @@ class _Look(NamedTuple):
 
 
 class Polling(FileSystemEventHandler):
-    """With `notified`, watchdog's observer says when another look is worth taking."""
+    """Scans the tree at intervals. With `notified`, only after watchdog reports an event."""
 
     fd: int | None = None
 
@@ -51,10 +49,10 @@ class Polling(FileSystemEventHandler):
         self._root = layout.root
         self._log = log
         self._mutex = threading.Lock()
-        self._last: _Look | None = None
+        self._last: _Scan | None = None
         self._small = True
         self._due = 0.0
-        self._stirred = True
+        self._dirty = True
         self._observer: BaseObserver | None = None
         if notified:
             self._observer = Observer()
@@ -66,7 +64,7 @@ class Polling(FileSystemEventHandler):
         if event.event_type in ("created", "modified", "deleted", "moved"):
             for path in filter(None, (event.src_path, event.dest_path)):
                 if not is_ignored("", self._relative(os.fsdecode(path)).partition("/")[0] or "."):
-                    self._stirred = True
+                    self._dirty = True
 
     def drain(self) -> int:
         return next_point()
@@ -74,15 +72,15 @@ class Polling(FileSystemEventHandler):
     def catch_up(self) -> int:
         point = next_point()
         if self._small:
-            with suppress(_Large):
-                self._look(SMALL_ENTRIES)
+            with suppress(_TooLarge):
+                self._scan(SMALL_ENTRIES)
         return point
 
     def work(self) -> bool:
-        if (started := time.monotonic()) >= self._due and (self._stirred or not self._observer):
-            self._stirred = False
-            self._look(None)
-            self._due = started + max(INTERVAL, (time.monotonic() - started) * _REST)
+        if (started := time.monotonic()) >= self._due and (self._dirty or not self._observer):
+            self._dirty = False
+            self._scan(None)
+            self._due = started + max(INTERVAL, (time.monotonic() - started) * _IDLE_FACTOR)
         return False
 
     def close(self) -> None:
@@ -98,11 +96,11 @@ class Polling(FileSystemEventHandler):
         """A journal position before which every commit has ended."""
         with suppress(OSError, ShadowError):
             tail = self._journal.tail()
-            if is_quiet(self._layout, tail) and self._journal.tail() is tail:
+            if is_idle(self._layout, tail) and self._journal.tail() is tail:
                 return tail.end
         return self._log.position
 
-    def _look(self, limit: int | None) -> None:
+    def _scan(self, limit: int | None) -> None:
         count = 0
 
         def listing(directory: str | None) -> Iterator[os.DirEntry[str]]:
@@ -114,7 +112,7 @@ class Polling(FileSystemEventHandler):
                         if (count := count + 1) > SMALL_ENTRIES:
                             self._small = False
                             if limit is not None:
-                                raise _Large
+                                raise _TooLarge
                         yield entry
 
         with self._mutex, suppress(OSError):  # The root has gone, or its mount is away for now.
@@ -122,7 +120,7 @@ class Polling(FileSystemEventHandler):
             snapshot = DirectorySnapshot(self._root, stat=os.lstat, listdir=listing)
             found = {self._relative(os.fsdecode(p)): snapshot.stat_info(p) for p in snapshot.paths}
             del found[""]
-            last, self._last = self._last, _Look(found, *began)
+            last, self._last = self._last, _Scan(found, *began)
             self._small = count <= SMALL_ENTRIES
             if last is not None:
                 self._log.add(list(_differences(last, found)))
@@ -134,16 +132,14 @@ def _identity(info: os.stat_result) -> tuple[int, ...]:
     return info.st_dev, info.st_ino, stat.S_IFMT(info.st_mode), *dated
 
 
-def _differences(last: _Look, new: dict[str, os.stat_result]) -> Iterator[tuple[str, Change]]:
-    """Each is dated from the earlier look, so that none seems later than a begin() it preceded."""
+def _differences(last: _Scan, new: dict[str, os.stat_result]) -> Iterator[tuple[str, Change]]:
+    """Changes are dated at the earlier scan, so none seems later than a begin() it preceded."""
     old = last.entries
 
     def change(kind: Kind, info: os.stat_result, other: str | None = None) -> Change:
         return Change(kind, last.point, last.at, stat.S_ISDIR(info.st_mode), other, last.position)
 
-    fresh = {
-        path for path in new if path not in old or _identity(old[path]) != _identity(new[path])
-    }
+    fresh = {p for p in new if p not in old or _identity(old[p]) != _identity(new[p])}
     by_identity = {_identity(new[path]): path for path in fresh}
     moved: dict[str, str] = {}
     for path in sorted(old):

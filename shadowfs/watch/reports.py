@@ -1,7 +1,5 @@
 """Turning outside changes into journal records: one for each path, and not too many."""
 
-from __future__ import annotations
-
 import logging
 import os
 import time
@@ -32,7 +30,7 @@ class Report(NamedTuple):
 def summarise(batch: Batch) -> Iterator[Report]:
     """The net effect on each path. What came and went within the batch is left out."""
     for path, changes in batch.items():
-        first, last = changes[0], _last_naming(changes)
+        first, last = changes[0], _last_name_change(changes)
         if move := _move(changes):
             yield Report(path, "moved", move.at, move.other)
             if last is not move:
@@ -54,16 +52,16 @@ def _edit(changes: list[Change]) -> str:
     return "mode changed" if all(each.kind is Kind.CHMODDED for each in changes) else "modified"
 
 
-def _last_naming(changes: list[Change]) -> Change | None:
+def _last_name_change(changes: list[Change]) -> Change | None:
     return next((each for each in reversed(changes) if each.kind in (*COMES, *GOES)), None)
 
 
 def _move(changes: list[Change]) -> Change | None:
-    """The rename that took a path's content away. An editor's save by renaming is none."""
+    """The rename that moved a path's content away. An editor's save by rename does not count."""
     left = next((each for each in changes if each.kind is Kind.LEFT and each.other), None)
     if left is None or changes[0].kind is Kind.CREATED:
         return None
-    return left if left.is_dir or _last_naming(changes) is left else None
+    return left if left.is_dir or _last_name_change(changes) is left else None
 
 
 def _moved(batch: Batch, arrival: Change) -> bool:
@@ -71,19 +69,19 @@ def _moved(batch: Batch, arrival: Change) -> bool:
 
 
 def is_intact(layout: Layout) -> bool:
-    """Taking the commit lock would bring back a `.shadowfs` that somebody is removing."""
+    """Whether `.shadowfs` is whole. Locking would recreate one that is being removed."""
     return all(map(os.path.exists, (layout.format, layout.journal, layout.lock)))
 
 
 def warning(reason: str, message: str) -> Record:
-    """Log a warning, and give its record."""
+    """Log a warning, and return its journal record."""
     logging.getLogger("shadowfs").warning("watcher: %s", message)
     payload = {"reason": reason, "message": message}
     return {"t": "event", "type": "fs.watch_warning", "at": time.time(), "payload": payload}
 
 
 class Outbox:
-    """What waits for the commit lock."""
+    """Reports and warnings that wait for the commit lock, to be added to the journal."""
 
     def __init__(self, token: str) -> None:
         self._token = token
@@ -122,21 +120,17 @@ class Outbox:
         """Call under the commit lock, with no commit unfinished."""
         end = store.journal.tail().end
         start = store.journal.start_of_line(min(self._since, end), end) if self._reports else end
-        # Another watcher has said it all if it reported the path as it is now.
-        told = {
+        # Skip a path that another watcher has reported in its current state.
+        reported = {
             (record["payload"]["path"], record["payload"].get("to")): record.get("saw")
             for _, record in store.journal.read(start, end)
             if record.get("type") == _OUT_OF_BAND and record.get("by") != self._token
         }
-        self._reports.reverse()
-        try:
-            while self._reports:
-                record = self._record(store, report := self._reports[-1])
-                if told.get((report.path, report.to)) != record["saw"]:
-                    store.append(record)
-                self._reports.pop()
-        finally:
-            self._reports.reverse()
+        while self._reports:
+            record = self._record(store, report := self._reports[0])
+            if reported.get((report.path, report.to)) != record["saw"]:
+                store.append(record)
+            del self._reports[0]
         for reason in list(self._warnings):
             store.append(self._warnings[reason])
             del self._warnings[reason]

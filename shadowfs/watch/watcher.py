@@ -1,4 +1,4 @@
-"""The `ChangeWatcher`: a source of changes, and the thread that judges and publishes them.
+"""The `ChangeWatcher`: a source of changes, and the thread that classifies and publishes them.
 
 `now` and `removed_since` are called with the engine's locks held. They take only the source's and
 the log's mutexes, and nobody waits for the commit lock while holding one of those.
@@ -6,8 +6,10 @@ the log's mutexes, and nobody waits for the commit lock while holding one of tho
 
 from __future__ import annotations
 
+import math
 import os
 import select
+import sys
 import threading
 import time
 import weakref
@@ -20,13 +22,14 @@ from shadowfs.core.store.store import Store
 from shadowfs.errors import ShadowError, log_exception
 from shadowfs.fs import osfs, paths
 from shadowfs.watch import authorship
-from shadowfs.watch.changes import COMES, GOES, Batch, Kind, Log, Source, next_point
-from shadowfs.watch.reports import Outbox, is_intact
+from shadowfs.watch.changes import COMES, GOES, STILL_SAFE, Batch, Kind, Log, Source, next_point
+from shadowfs.watch.reports import Outbox, is_intact, warning
 
 _BATCH_SECONDS = 0.05
 _IDLE_SECONDS = 0.25
 _SLICE_SECONDS = 0.001  # Between slices of slow work, so that callers get the source's mutex.
-_PATIENCE = 1.0  # How long to hope for a gap between commits, and to wait for their lock.
+_WAIT_SECONDS = 1.0  # How long to wait for a gap between commits, and for their lock.
+_FAILED = "the watcher has failed; commits still check every file by its fingerprint"
 
 _running: weakref.WeakSet[Watcher] = weakref.WeakSet()
 
@@ -40,8 +43,8 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def _ring(fd: int, write: Callable[[int, bytes], int], close: Callable[[int], None]) -> None:
-    """It brings its own calls, since the collector may run it while pyfakefs has replaced `os`."""
+def _signal_stop(fd: int, write: Callable[[int, bytes], int], close: Callable[[int], None]) -> None:
+    """Takes `write` and `close`, since the collector may run it while pyfakefs replaces `os`."""
     write(fd, b"!")
     close(fd)
 
@@ -55,12 +58,12 @@ class Watcher:
         self._outbox = Outbox(self.token)
         self._publishing = threading.Lock()
         self._unfinished: dict[str, Collection[str]] = {}
-        self._judged_at = time.monotonic()
-        self._founded, self._refounded_at = _founded(store), 0
-        self._world = osfs.backend(), ownership.generation
-        self._alarm, self._bell = os.pipe()
+        self._classified_at = time.monotonic()
+        self._created, self._recreated_at = _creation_time(store), 0
+        self._environment = osfs.backend(), ownership.generation
+        self._stop_reader, self._stop_writer = os.pipe()
         self._close = os.close  # By the time it is collected, `os` may be a test's pyfakefs.
-        self._end = weakref.finalize(store, _ring, self._bell, os.write, self._close)
+        self._end = weakref.finalize(store, _signal_stop, self._stop_writer, os.write, self._close)
         self._end.atexit = False
         self._thread = threading.Thread(target=self._run, name="shadowfs-watch", daemon=True)
         _running.add(self)
@@ -81,10 +84,9 @@ class Watcher:
             if store.layout.ids("aborting"):
                 unfinished[""] = pending
                 tail = store.tail()
-            pending, start = self._placed(pending, position, _founded(store))
-            for each, changes in authorship.outside(
-                store, pending, start, tail.end, unfinished
-            ).items():
+            pending, start = self._repositioned(pending, position, _creation_time(store))
+            outside = authorship.outside(store, pending, start, tail.end, unfinished)
+            for each, changes in outside.items():
                 found.setdefault(each, []).extend(changes)
         for each, changes in found.items():
             later = [c for c in changes if c.point > point and c.kind in (*COMES, *GOES)]
@@ -104,67 +106,69 @@ class Watcher:
     def publish(self) -> None:
         if self._end.alive:
             self._source.catch_up()
-            self._round(insist=True)
+            self._round(force=True)
 
     def stop(self) -> None:
         if not self._end.alive:
             return
         try:
-            if self._world == (osfs.backend(), ownership.generation):
-                self._round(insist=False)
+            if self._environment == (osfs.backend(), ownership.generation):
+                self._round(force=False)
         finally:
             self._end()
             if self._thread is not threading.current_thread():
                 self._thread.join()
 
     def abandon(self) -> None:
-        """In a forked child, where reading the queue would take events from the parent."""
+        """Close the descriptors in a forked child, which would take its parent's events."""
         if (store := self._store()) is not None:
             store.watcher = None
-        ours = [self._alarm, self._source.fd, self._bell if self._end.detach() else None]
+        ours = [
+            self._stop_reader,
+            self._source.fd,
+            self._stop_writer if self._end.detach() else None,
+        ]
         self._source.fd = None
         for fd in ours:
             if fd is not None:
                 os.close(fd)
 
     def _run(self) -> None:
-        alarm, either = select.poll(), select.poll()
-        alarm.register(self._alarm, select.POLLIN)
-        either.register(self._alarm, select.POLLIN)
+        stop, either = select.poll(), select.poll()
+        stop.register(self._stop_reader, select.POLLIN)
+        either.register(self._stop_reader, select.POLLIN)
         if self._source.fd is not None:
             either.register(self._source.fd, select.POLLIN)
         try:
             pause = _BATCH_SECONDS
-            while not alarm.poll(pause * 1000):
+            while not stop.poll(pause * 1000):
                 busy = self._step()
                 pause = _SLICE_SECONDS if busy else _BATCH_SECONDS
                 if not (busy or self._log.size or self._outbox):
                     either.poll(_IDLE_SECONDS * 1000)
                     self._source.drain()  # At once, since that dates the changes.
         except Exception:
-            log_exception(
-                "the watcher has failed; commits still check every file by its fingerprint"
-            )
-            alarm.poll()
+            log_exception(_FAILED)
+            stop.poll()
         finally:
             _running.discard(self)
             self._source.close()
-            self._close(self._alarm)
+            self._close(self._stop_reader)
 
     def _step(self) -> bool:
         # Under a test's pyfakefs or after its simulated crash, no old thread may act.
-        if self._world != (osfs.backend(), ownership.generation):
+        if self._environment != (osfs.backend(), ownership.generation):
             return False
         busy = self._source.work()
-        waited = time.monotonic() - self._judged_at
-        if not (self._log.size or self._log.warnings or self._outbox) and waited < _PATIENCE:
+        waited = time.monotonic() - self._classified_at
+        if not (self._log.size or self._log.warnings or self._outbox) and waited < _WAIT_SECONDS:
             return busy
         if not busy or waited > _BATCH_SECONDS:
-            self._round(insist=waited > 2 * _PATIENCE and self._log.size > 0)
+            self._round(force=waited > 2 * _WAIT_SECONDS and self._log.size > 0)
         return busy
 
-    def _round(self, *, insist: bool) -> None:
-        """Judge and publish. Whatever cannot be done now is left for the next round."""
+    def _round(self, *, force: bool) -> None:
+        """Classify and publish. With `force`, take the commit lock to get a batch if need be."""
         if (store := self._store()) is None:
             return
         with self._publishing, suppress(OSError, ShadowError):
@@ -172,20 +176,20 @@ class Watcher:
                 self._outbox.warn(*self._log.warnings.popitem())
             if not is_intact(store.layout):
                 return
-            cut = self._cut(store)
-            if cut is None and insist:
-                cut = store.locked(lambda: self._cut(store), _PATIENCE, recover=False)
-            if cut is not None:
-                self._judge(store, *cut)
+            ready = self._next_batch(store)
+            if ready is None and force:
+                ready = store.locked(lambda: self._next_batch(store), _WAIT_SECONDS, recover=False)
+            if ready is not None:
+                self._classify(store, *ready)
             if self._outbox and is_intact(store.layout):
-                store.locked(lambda: self._send(store), _PATIENCE, recover=False)
+                store.locked(lambda: self._send(store), _WAIT_SECONDS, recover=False)
 
-    def _cut(self, store: Store) -> tuple[Batch, int] | None:
-        """The changes so far, and a journal position with just the same commits before it."""
+    def _next_batch(self, store: Store) -> tuple[Batch, int] | None:
+        """The changes so far and the matching journal position. None during a commit."""
         tail = store.journal.tail()
-        if not authorship.is_quiet(store.layout, tail):
+        if not authorship.is_idle(store.layout, tail):
             if tail.txn_id is not None and tail.txn_id not in self._unfinished:
-                if time.monotonic() - self._judged_at > _BATCH_SECONDS:
+                if time.monotonic() - self._classified_at > _BATCH_SECONDS:
                     # If its process has died, no record will list what recovery takes back.
                     for _, record in store.journal.read(tail.start, tail.end):
                         steps = record.get("steps", ())
@@ -195,37 +199,55 @@ class Watcher:
         same = not store.layout.ids("aborting") and store.journal.tail() is tail
         return (batch, tail.end) if same else None
 
-    def _judge(self, store: Store, batch: Batch, end: int) -> None:
-        founded = _founded(store)
-        batch, start = self._placed(batch, self._log.position, founded)
+    def _classify(self, store: Store, batch: Batch, end: int) -> None:
+        created = _creation_time(store)
+        batch, start = self._repositioned(batch, self._log.position, created)
         found = authorship.outside(store, batch, start, end, self._unfinished) if batch else {}
         self._log.retire(batch, found, end)
-        if founded != self._founded:
-            self._refounded_at, self._founded = next_point(), founded
-        self._unfinished, self._judged_at = {}, time.monotonic()
+        if created != self._created:
+            self._recreated_at, self._created = next_point(), created
+        self._unfinished, self._classified_at = {}, time.monotonic()
         if found:
             self._outbox.add(found, authorship.earliest(found, start))
 
     def _send(self, store: Store) -> None:
-        # An unfinished commit must stay the last record, and mending it is not a watcher's job.
+        # An unfinished commit must stay the last record, and a watcher does not run recovery.
         if not recovery.is_needed(store.layout, store.journal.tail()):
             self._outbox.send(store)
 
-    def _placed(self, batch: Batch, position: int, founded: int) -> tuple[Batch, int]:
-        """Positions start again when `.shadowfs` is removed and made anew."""
-        anew = founded != self._founded
-        if anew or self._refounded_at:
+    def _repositioned(self, batch: Batch, position: int, created: int) -> tuple[Batch, int]:
+        """Reset journal positions to 0 if they date from before `.shadowfs` was recreated."""
+        recreated = created != self._created
+        if recreated or self._recreated_at:
+            cutoff = math.inf if recreated else self._recreated_at
             batch = {
-                path: [
-                    each._replace(since=0)
-                    if each.since and (anew or each.point < self._refounded_at)
-                    else each
-                    for each in changes
-                ]
+                path: [c._replace(since=0) if c.since and c.point < cutoff else c for c in changes]
                 for path, changes in batch.items()
             }
-        return batch, 0 if anew else position
+        return batch, 0 if recreated else position
 
 
-def _founded(store: Store) -> int:
+def _creation_time(store: Store) -> int:
     return os.stat(store.layout.format).st_mtime_ns
+
+
+def start(store: Store, *, polling: bool) -> Watcher | None:
+    """Watch a workspace until `stop()`, or until its store is collected. None on failure."""
+    log = Log(store.position())
+    source: Source | None = None
+    try:
+        if sys.platform == "linux" and not polling:
+            from shadowfs.watch.inotify import Inotify
+
+            source = Inotify(store.layout.root, log)
+        else:
+            from shadowfs.watch.polling import Polling
+
+            source = Polling(store.layout, log, notified=not polling)
+        return Watcher(store, source, log)
+    except (OSError, ImportError, RuntimeError) as error:
+        if source is not None:
+            source.close()
+        record = warning("not_started", f"nothing is watched: {error}. {STILL_SAFE}")
+    store.announce(record, wait=1)
+    return None

@@ -33,7 +33,7 @@ def host(tmp_path):
 def impatient(monkeypatch):
     """For a test that would only sit out the time that is allowed for an election."""
     require_etcd()
-    monkeypatch.setattr("shadowfs.effects.frontier.cluster._PATIENCE", 0.2)
+    monkeypatch.setattr("shadowfs.effects.frontier.cluster._RETRY_SECONDS", 0.2)
 
 
 @pytest.fixture

@@ -68,7 +68,7 @@ def test_the_gate_renews_a_lease_that_is_past_its_half(host, etcd_address, relay
     ws = host(relay.instead_of(etcd_address, ttl=600))
     for age, renewals in ((200, 0), (400, 1)):
         with ws.begin(scopes=["crm:a"]):
-            (lease,) = renewed = ws._engine.effects().claims.shared._leases._renewed
+            (lease,) = renewed = ws._engine.effects().claims.shared.leases._renewed
             renewed[lease] -= age  # As after a pause, before the renewing thread has run.
         assert relay.requests.count("lease/keepalive") == renewals
 

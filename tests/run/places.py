@@ -23,7 +23,7 @@ import shadowfs.cli
 import shadowfs.git
 import shadowfs.interface
 import shadowfs.run
-import shadowfs.watch
+import shadowfs.watch.watcher
 from tests.support import TORTURE, contents, in_child, populate, unprivileged
 
 BACKENDS = ("overlay", "copy")

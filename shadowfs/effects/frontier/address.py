@@ -1,9 +1,8 @@
 """The address of a shared frontier."""
 
-from __future__ import annotations
-
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -26,13 +25,11 @@ class Address:
     password: str = field(default="", repr=False)
 
     def __str__(self) -> str:
-        return ",".join(
-            f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in self.endpoints
-        )
+        return ",".join(f"[{h}]:{p}" if ":" in h else f"{h}:{p}" for h, p in self.endpoints)
 
 
 def parse(given: object) -> Address:
-    """No error repeats the address, which may hold a password."""
+    """Parse an etcd URL. No error repeats it, since it may hold a password."""
     scheme, found, rest = given.partition("://") if isinstance(given, str) else ("", "", "")
     if not found or scheme not in ("etcd", "etcds"):
         raise InvalidValue(f"the frontier must be {_FORM}")
@@ -46,7 +43,7 @@ def parse(given: object) -> Address:
     location, _, prefix = rest.partition("/")
     if "://" in rest:
         raise InvalidValue(f"the frontier has more than one scheme; it must be {_FORM}")
-    # A slip here would not fail. It would leave this host alone under a prefix of its own.
+    # A typo here would not fail, but silently isolate this host under a prefix of its own.
     if stray := re.search(r"[\s,&#=;]", prefix):
         raise InvalidValue(
             f"the frontier's prefix has {stray[0]!r} in it. List all hosts before the one /PREFIX, "
@@ -98,10 +95,8 @@ def _check_pem(files: dict[str, str]) -> None:
 
 
 def _endpoint(text: str) -> tuple[str, int]:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(f"//{text}")
         if parts.hostname and parts.port != 0 and re.fullmatch(r"[\w.:%\[\]-]*[\w.\]]", text):
             return parts.hostname, parts.port or 2379
-    except ValueError:
-        pass
     raise InvalidValue(f"the frontier has a bad host or port; it must be {_FORM}")

@@ -1,7 +1,5 @@
 """Requests to an etcd cluster, through whichever member answers."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
@@ -20,7 +18,7 @@ with needs_extra("etcd"):
 
 Json = dict[str, Any]
 _REQUEST_SECONDS = 1.5
-_PATIENCE = 5.0  # Long enough for an election.
+_RETRY_SECONDS = 5.0  # Long enough for an election.
 _NOT_FOUND, _UNAUTHENTICATED = 5, 16  # gRPC's codes.
 _REFUSALS = (3, 7, 8, 9, 11, 12)  # Invalid, denied, full, precondition, out of range, missing.
 _ADVICE = {
@@ -33,11 +31,11 @@ _ADVICE = {
 
 
 class _Failed(Exception):
-    """One try at one member."""
+    """One request to one member failed."""
 
 
 class LeaseExists(Unavailable):
-    pass
+    """A lease with the requested id was granted already."""
 
 
 def _cause(error: BaseException) -> str:
@@ -69,24 +67,24 @@ class Cluster:
             timeout=min(_REQUEST_SECONDS, address.ttl / 3),
             api_path="/v3/",
         )
-        client.session.trust_env = False  # A web proxy has no business between us and a lease.
+        client.session.trust_env = False  # Never send requests through a web proxy.
         client.session.max_redirects = 0  # A password goes only where the address says.
         client.session.get_adapter(client.base_url).init_poolmanager(1, 64)  # type: ignore[attr-defined]
         return client
 
-    def ask(self, path: str, body: Json, *, patient: bool = True) -> Json:
-        """Try each member, and if `patient`, go on trying for as long as an election takes."""
+    def ask(self, path: str, body: Json, *, retry: bool = True) -> Json:
+        """Try each member. With `retry`, keep trying for as long as an election takes."""
         if self._pid != os.getpid():  # A forked child must not share its parent's sockets.
             self._pid = os.getpid()
             self._clients = [self._client(*endpoint) for endpoint in self._address.endpoints]
-        until = time.monotonic() + (min(_PATIENCE, self._address.ttl) if patient else 0)
+        until = time.monotonic() + (min(_RETRY_SECONDS, self._address.ttl) if retry else 0)
         members, tried, untrusted, leaderless = len(self._clients), 0, 0, False
         while True:
             client = self._clients[at := self._preferred]
             try:
                 return self._post(client, path, body, self._headers(client))
             except _Failed as failure:
-                why = self._judge(str(failure))
+                why = self._raise_if_permanent(str(failure))
             self._preferred, tried = (at + 1) % members, tried + 1
             if (untrusted := untrusted + ("CERTIFICATE_VERIFY_FAILED" in why)) == members:
                 raise Unavailable(
@@ -113,7 +111,7 @@ class Cluster:
         try:
             reply = client.post(client.get_url(path), json=body, headers=headers)
         except Etcd3Exception as error:
-            # With a reason, it is the member's own answer. Without, nothing came.
+            # With arguments, the member answered with an error. Without, no reply came.
             raise _Failed(error.detail_text if error.args else _cause(error)) from None
         except requests.JSONDecodeError:
             reply = None
@@ -136,8 +134,8 @@ class Cluster:
             token = self._token = self._post(client, "auth/authenticate", body, headers)["token"]
         return {**headers, "Authorization": token}
 
-    def _judge(self, text: str) -> str:
-        """Raise what another try cannot mend."""
+    def _raise_if_permanent(self, text: str) -> str:
+        """Raise if a retry cannot help. Otherwise return the error's message."""
         try:
             error = json.loads(text)
             code, message = error.get("code", error.get("grpc_code")), str(error["message"])
@@ -172,7 +170,7 @@ class Cluster:
             messages = stream.iter_lines(1 << 16)
             # Watch from now and then look: etcd serves a watch from the past only every 100 ms.
             if b'"created"' in next(messages, b"") and (
-                "kvs" not in self.ask("kv/range", {"key": key, "keys_only": True}, patient=False)
+                "kvs" not in self.ask("kv/range", {"key": key, "keys_only": True}, retry=False)
                 or b'"events"' in next(messages, b"")
             ):
                 return

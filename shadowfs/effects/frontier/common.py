@@ -9,8 +9,6 @@ through, at `begin` or at the commit gate. Three rules give the order:
 3. A claim goes only when its transaction has ended and all its calls are settled.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -30,7 +28,7 @@ class Holder(NamedTuple):
 
 
 class Overtaken(Exception):
-    """Rule 1."""
+    """A claim was refused because it is below the scope's mark (rule 1)."""
 
     def __init__(self, holder: Holder) -> None:
         super().__init__(f"{holder} has already gone ahead on {holder.scope}")
@@ -38,7 +36,7 @@ class Overtaken(Exception):
 
 
 class Blocked(Exception):
-    """Rule 2. `pause(seconds)` returns when it is worth trying again, or sooner."""
+    """A lower epoch holds a scope (rule 2). `pause(seconds)` waits until a retry may succeed."""
 
     def __init__(self, holder: Holder | None, pause: Callable[[float], None]) -> None:
         self.holder = holder
@@ -46,4 +44,4 @@ class Blocked(Exception):
 
 
 class NoLease(Unavailable):
-    """It was reached, and the lease has ended."""
+    """etcd answered that the lease has ended."""

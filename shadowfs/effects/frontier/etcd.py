@@ -6,8 +6,6 @@
 Every read is linearizable, and every write is conditional on what was read.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -28,7 +26,7 @@ from shadowfs.errors import LimitError, ShadowError, Unavailable
 
 MAX_SCOPES = 40  # etcd allows 128 operations in one of its transactions.
 _MAX_TTL = 9_000_000_000  # etcd's.
-_WATCH_SECONDS = 1.0  # Then a waiter looks whether its own transaction and lease are still there.
+_WATCH_SECONDS = 1.0  # After this long, a waiter checks its own transaction and lease.
 
 
 class _Scope(NamedTuple):
@@ -63,13 +61,14 @@ class _Leases:
         self._ttl = ttl
         self._is_settled = is_settled
         self._owners: dict[int, str] = {}
-        self._renewed: dict[int, float] = {}  # When the request left, so never too late a time.
+        self._renewed: dict[int, float] = {}  # When the request was sent, to err on the safe side.
         self._unrevoked: set[int] = set()
         self._mutex = threading.Lock()
         self._renewer_pid: int | None = None
         self.closed = threading.Event()
 
-    def grant(self, txn_id: str, seconds: float) -> int:
+    def grant(self, txn_id: str, seconds: float = 0) -> int:
+        """With `seconds` it lasts that long unrenewed, as a detached transaction needs."""
         lease, asked = int.from_bytes(os.urandom(8)) >> 1 or 1, time.monotonic()
         ttl = int(min(max(self._ttl, seconds), _MAX_TTL))
         with suppress(LeaseExists):  # Ours, after a lost reply.
@@ -78,12 +77,12 @@ class _Leases:
         return lease
 
     def hold(self, lease: int, txn_id: str) -> bool:
-        """See that half a ttl is left, and keep it alive from here on. False if it has ended.
+        """Ensure that half a ttl is left, and keep renewing. False if the lease has ended.
 
         A claim can still be read when its lease is in its last moment, or just past it.
         """
         while (asked := time.monotonic()) - self._renewed.get(lease, -math.inf) > self._ttl / 2:
-            if not self._renew(lease, patient=True):
+            if not self._renew(lease, retry=True):
                 return False
             self._adopt(lease, txn_id, asked)
         return True
@@ -92,7 +91,7 @@ class _Leases:
         self._forget(lease)
         self._unrevoked.discard(lease)
         try:
-            self._cluster.ask("lease/revoke", {"ID": str(lease)}, patient=False)
+            self._cluster.ask("lease/revoke", {"ID": str(lease)}, retry=False)
         except NoLease:
             pass
         except Unavailable:  # It would run out, but a detached transaction's may take a day.
@@ -115,15 +114,15 @@ class _Leases:
                 self._owners, self._renewed, self._unrevoked = {}, {}, set()
                 self._renewer_pid = os.getpid()
                 threading.Thread(
-                    target=self._keep_renewing, name="shadowfs-leases", daemon=True
+                    target=self._renew_all, name="shadowfs-leases", daemon=True
                 ).start()
 
-    def _keep_renewing(self) -> None:
+    def _renew_all(self) -> None:
         while not self.closed.wait(self._ttl / 4):
-            with suppress(Unavailable):  # The gate finds out if that was once too often.
+            with suppress(Unavailable):  # If the lease expires, the commit gate reports it.
                 for lease in self._owners.copy():
                     asked = time.monotonic()
-                    if not self._renew(lease, patient=False):
+                    if not self._renew(lease, retry=False):
                         self._forget(lease)
                     with self._mutex:
                         if lease in self._owners:
@@ -137,9 +136,9 @@ class _Leases:
                 if lease in self._unrevoked:
                     break
 
-    def _renew(self, lease: int, *, patient: bool) -> bool:
+    def _renew(self, lease: int, *, retry: bool) -> bool:
         with suppress(NoLease):
-            reply = self._cluster.ask("lease/keepalive", {"ID": str(lease)}, patient=patient)
+            reply = self._cluster.ask("lease/keepalive", {"ID": str(lease)}, retry=retry)
             return int(reply.get("TTL", 0)) > 0
         return False
 
@@ -148,7 +147,7 @@ class SharedFrontier:
     def __init__(self, address: Address, is_settled: Callable[[str], bool]) -> None:
         self._address = address
         self._cluster = Cluster(address)
-        self._leases = _Leases(self._cluster, address.ttl, is_settled)
+        self.leases = _Leases(self._cluster, address.ttl, is_settled)
         self._host = socket.gethostname()
 
     def _key(self, kind: str, scope: str, rest: str = "") -> str:
@@ -156,10 +155,8 @@ class SharedFrontier:
         return _encoded(f"{self._address.prefix}{kind}/{name}{rest}")
 
     def _claims_on(self, scope: str) -> Json:
-        return {
-            "key": self._key("claims", scope, "/"),
-            "range_end": self._key("claims", scope, "0"),
-        }
+        start, end = self._key("claims", scope, "/"), self._key("claims", scope, "0")
+        return {"key": start, "range_end": end}
 
     def _put(self, key: str, who: Holder, lease: int = 0) -> Json:
         fields = {"txn_id": who.txn_id, "agent": who.agent, "epoch": who.epoch, "host": self._host}
@@ -167,9 +164,7 @@ class SharedFrontier:
         return {"request_put": {"key": key, "value": value, "lease": str(lease)}}
 
     def _read(self, scopes: Collection[str]) -> tuple[int, dict[str, _Scope]]:
-        ranges = [
-            each for s in scopes for each in (self._claims_on(s), {"key": self._key("marks", s)})
-        ]
+        ranges = [r for s in scopes for r in (self._claims_on(s), {"key": self._key("marks", s)})]
         reply = self._cluster.ask("kv/txn", {"success": [{"request_range": r} for r in ranges]})
         pairs = [each["response_range"].get("kvs", []) for each in reply["responses"]]
         found = {
@@ -185,19 +180,12 @@ class SharedFrontier:
     def _unchanged(self, keys: Json, revision: int) -> Json:
         return {**keys, "target": "MOD", "result": "LESS", "mod_revision": str(revision + 1)}
 
-    def lease(self, txn_id: str, seconds: float | None = None) -> int:
-        """With `seconds` it runs out by itself, as it must for a transaction with no process."""
-        return self._leases.grant(txn_id, seconds or 0)
-
-    def release(self, lease: int) -> None:
-        self._leases.release(lease)
-
     def new_epoch(self) -> int:
         put = {"key": _encoded(f"{self._address.prefix}epoch")}
         return int(self._cluster.ask("kv/put", put)["header"]["revision"])
 
     def claim(self, who: Holder, lease: int, scopes: Collection[str]) -> int:
-        """With an epoch of 0 it gets the revision of this very write, so nobody is ahead."""
+        """Return the epoch. An epoch of 0 becomes this write's revision, which is the latest."""
         if len(scopes) > MAX_SCOPES:
             raise LimitError(f"a transaction may claim {MAX_SCOPES} shared scopes; use wider ones")
         keys = [self._key("claims", scope, f"/{who.txn_id}") for scope in scopes]
@@ -230,31 +218,23 @@ class SharedFrontier:
             if any(ours[scope] not in found[scope].claims for scope in scopes):
                 raise self._lost()
             lease = next(found[scope].leases[key] for scope, key in ours.items())
-            if not self._leases.hold(lease, who.txn_id):
+            if not self.leases.hold(lease, who.txn_id):
                 raise self._lost()
             claims = [pair for each in found.values() for pair in each.claims.items()]
-            if earlier := [
-                (held.epoch, key, held) for key, held in claims if held.epoch < who.epoch
-            ]:
+            earlier = [(held.epoch, key, held) for key, held in claims if held.epoch < who.epoch]
+            if earlier:
                 # Each waits for the one just before it, so a release wakes one and not all.
-                pause = partial(self._pause, max(earlier)[1])
-                raise Blocked(min(earlier)[2], pause)
-            behind = [
-                s for s, each in found.items() if not each.mark or each.mark.epoch < who.epoch
-            ]
+                raise Blocked(min(earlier)[2], partial(self._pause, max(earlier)[1]))
+            behind = [s for s, (_, mark, _) in found.items() if not mark or mark.epoch < who.epoch]
             if not behind:
                 return
             still = [self._unchanged(self._claims_on(scope), revision) for scope in behind]
-            exists = {
-                "key": ours[behind[0]],
-                "target": "VERSION",
-                "result": "GREATER",
-                "version": "0",
-            }
+            key = ours[behind[0]]
+            exists = {"key": key, "target": "VERSION", "result": "GREATER", "version": "0"}
             marks = [self._put(self._key("marks", scope), who) for scope in behind]
             change = {"compare": [*still, exists], "success": marks}
             done = self._cluster.ask("kv/txn", change).get("succeeded")
-            if done and self._leases.hold(lease, who.txn_id):
+            if done and self.leases.hold(lease, who.txn_id):
                 return
 
     def _pause(self, key: str, seconds: float) -> None:
@@ -267,5 +247,5 @@ class SharedFrontier:
         )
 
     def close(self) -> None:
-        self._leases.closed.set()
+        self.leases.closed.set()
         self._cluster.close()

@@ -1,7 +1,5 @@
 """The frontier of one workspace: an append-only log that every process replays."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -9,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from shadowfs import resources
 from shadowfs.core.staging.shadow import peek
 from shadowfs.core.store import epochs, records
 from shadowfs.core.store.records import Record
@@ -18,11 +15,13 @@ from shadowfs.effects import ledger
 from shadowfs.effects.frontier.common import Blocked, Holder, Overtaken
 from shadowfs.effects.scopes import overlap
 from shadowfs.fs import lock, osfs
+from shadowfs.resources import FILE
 
 T = TypeVar("T")
+_busy = "another process has held the frontier's lock for over {:g} s".format
 _COMPACT_BYTES = 64 << 10
-_RECENT_EPOCHS = 100  # One that has just taken its epoch cannot be seen to be open yet.
-_LIVENESS_SECONDS = 0.1  # A death writes nothing to the log, so it has to be looked for.
+_RECENT_EPOCHS = 100  # A transaction that has just taken its epoch is not yet listed as open.
+_LIVENESS_SECONDS = 0.1  # A holder that dies writes nothing to the log, so waiters poll.
 
 
 class LocalFrontier:
@@ -30,7 +29,7 @@ class LocalFrontier:
         self._store = store
         self._is_settled = is_settled
         self._path = f"{store.layout.state}/frontier"
-        self._named: bytes | None = None  # The head of the log whose name is known to be durable.
+        self._durable_head: bytes | None = None  # Of the log whose directory entry was flushed.
         self._forget(b"")
 
     def _forget(self, head: bytes) -> None:
@@ -57,7 +56,7 @@ class LocalFrontier:
 
     def _ahead(self, epoch: int, scopes: Collection[str]) -> Iterator[Holder]:
         for scope in scopes:
-            for marked in self._marks if scope.startswith(resources.FILE) else [scope]:
+            for marked in self._marks if scope.startswith(FILE) else [scope]:
                 mark = self._marks.get(marked, self._floor)
                 if mark.epoch > epoch and overlap(scope, marked):
                     yield mark._replace(scope=scope)
@@ -77,14 +76,10 @@ class LocalFrontier:
                 if holder.epoch < who.epoch
                 for scope in scopes
                 if scope in theirs
-                or (
-                    scope.startswith(resources.FILE)
-                    and any(overlap(scope, each) for each in theirs)
-                )
+                or (scope.startswith(FILE) and any(overlap(scope, each) for each in theirs))
             }
-            if not earlier and any(
-                self._marks.get(scope, self._floor).epoch < who.epoch for scope in scopes
-            ):
+            marks = (self._marks.get(scope, self._floor) for scope in scopes)
+            if not earlier and any(mark.epoch < who.epoch for mark in marks):
                 self._append(fd, {"t": "mark", "who": who[:3], "scopes": [*scopes]})
             return sorted(earlier.values(), key=lambda holder: holder.epoch)
 
@@ -96,14 +91,14 @@ class LocalFrontier:
             self.release(first.txn_id)
 
     def _pause(self, size: int, txn_id: str, seconds: float) -> None:
-        """Until a transaction's claims are released, or the log is replaced. It may be sooner."""
+        """Sleep until a transaction's claims are released or the log is replaced, at most."""
         until, step = time.monotonic() + min(seconds, _LIVENESS_SECONDS), 0.0005
-        wanted, news = records.encode(_release(txn_id)), b""
+        wanted, appended = records.encode(_release(txn_id)), b""
         with suppress(FileNotFoundError), open(self._path, "rb", buffering=0) as log:
             log.seek(size)
             while time.monotonic() < until:
-                info, news = os.fstat(log.fileno()), news + log.read()
-                if wanted in news or not info.st_nlink or info.st_size < size:
+                info, appended = os.fstat(log.fileno()), appended + log.read()
+                if wanted in appended or not info.st_nlink or info.st_size < size:
                     return
                 time.sleep(step := min(step * 1.3, 0.01))
 
@@ -117,19 +112,19 @@ class LocalFrontier:
         self._locked(remove)
 
     def flush(self) -> None:
-        """Before a call is recorded durably, since its claim must outlast a power cut as well.
+        """Make the claims durable. Call it before recording a call that depends on them.
 
-        So must the count of epochs, or a newcomer would be numbered ahead of that claim.
+        The epoch counter is flushed too, or a new transaction could be numbered before a claim.
         """
         if self._store.durable:
             with suppress(FileNotFoundError):  # .shadowfs was removed, and the claim with it.
                 layout, head = self._store.layout, self._head
-                names = [] if self._named == head else [layout.state]
+                names = [] if self._durable_head == head else [layout.state]
                 osfs.flush([self._path, layout.epochs, *names])
-                self._named = head
+                self._durable_head = head
 
     def _compact(self) -> None:
-        """A mark matters only to an earlier epoch that is still open."""
+        """Rewrite the log, keeping only the marks that an open transaction could be behind."""
         layout = self._store.layout
         opened = (peek(layout.folder("open", txn_id)) for txn_id in layout.ids("open"))
         oldest = min((state.epoch for state in opened if state), default=self._highest)
@@ -144,7 +139,7 @@ class LocalFrontier:
         kept += [
             {"t": "claim", "who": who[:3], "scopes": [*scopes]}
             for who, scopes in self._claims.values()
-            if not ledger.is_settled(layout, who.txn_id)  # It died, and nobody has asked since.
+            if not ledger.is_settled(layout, who.txn_id)  # Its process died before releasing.
         ]
         body = b"".join(map(records.encode, kept))
         osfs.write_atomically(self._path, _header(floor, len(body)) + body)
@@ -173,7 +168,7 @@ class LocalFrontier:
                 if not line.endswith(b"\n"):
                     osfs.truncate(fd, self._size)
                     break
-                # What a power cut spoils was not flushed, and so had no durable call behind it.
+                # A line damaged by a power cut was never flushed, so no call depends on it.
                 self._apply(records.decode(line) or {"t": ""})
                 self._size += len(line)
         if not self._size:
@@ -207,7 +202,3 @@ def _release(txn_id: str) -> Record:
 def _header(floor: Holder, size: int) -> bytes:
     unique = os.urandom(8).hex()
     return records.encode({"t": "start", "who": floor[:3], "bytes": size, "unique": unique})
-
-
-def _busy(wait: float) -> str:
-    return f"another process has held the frontier's lock for over {wait:g} s"
