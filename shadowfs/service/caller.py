@@ -28,7 +28,6 @@ class Caller:
         self.gateway = gateway
         self.principal = principal
         self.workspace = gateway.workspace
-        self._coordinator = gateway.coordinator
 
     def registry(self) -> Registry:
         if not self.principal.admin:
@@ -164,7 +163,7 @@ class Caller:
         try:
             txn = self.transaction(txn_id)
         except errors.TransactionClosed:
-            return self._coordinator.commit(txn_id)
+            return self.gateway.coordinator.commit(txn_id)
         control = TransactionControl(txn)
 
         def require_approved() -> None:
@@ -188,7 +187,7 @@ class Caller:
         try:
             return control.locked(propose)
         except errors.TransactionClosed:
-            return self._coordinator.commit(txn.id)
+            return self.gateway.coordinator.commit(txn.id)
 
     def _require_committable(self, txn: Transaction, ignore_refused: bool) -> None:
         control, principal = TransactionControl(txn), self.principal
@@ -212,7 +211,7 @@ class Caller:
     def rollback(self, txn_id: str) -> Reply:
         if (status := self.owned(txn_id)).ops_count:
             self._require_writer()
-        return self._coordinator.rollback(status.id)
+        return self.gateway.coordinator.rollback(status.id)
 
     def status(self, txn_id: str) -> Reply:
         return coordinator.described(self.owned(txn_id))
