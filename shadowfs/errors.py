@@ -160,11 +160,6 @@ class Forbidden(ShadowError):
     """The caller is known, and may not do this."""
 
 
-class UnknownCall(InvalidValue):
-    def __init__(self, call_id: object) -> None:
-        super().__init__(f"no unsettled call has the id {call_id!r}", way_out=WayOut.LIST_CALLS)
-
-
 class LockTimeout(ShadowError, TimeoutError):
     """Another process has held a lock for too long."""
 
@@ -196,3 +191,7 @@ def needs_extra(extra: str) -> Iterator[None]:
         missing = MissingExtra(f"{error}. This needs an extra: pip install 'shadowfs[{extra}]'")
         missing.name = error.name
         raise missing from error
+
+
+def unknown_call(call_id: str) -> InvalidValue:
+    return InvalidValue(f"no unsettled call has the id {call_id!r}", way_out=WayOut.LIST_CALLS)

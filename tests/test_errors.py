@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from shadowfs import CommitError, Conflict, ConflictError, FrontierTimeout, TransactionClosed
-from shadowfs.errors import UnknownCall, WayOut
+from shadowfs.errors import WayOut, unknown_call
 from tests.service.http.server import Server
 from tests.service.mcp.clients import over_stdio
 from tests.support import cli
@@ -31,7 +31,7 @@ def test_the_way_out_is_apart_from_the_cause(ws):
         ConflictError([], "7f", "out of order.", WayOut.DECLARE_SCOPE),
         TransactionClosed("it ended", "timeout", way_out=WayOut.REOPEN, txn_id="7f"),
         FrontierTimeout("it is held", "crm:a", "3c", way_out=WayOut.LIST_CALLS),
-        UnknownCall("9e"),
+        unknown_call("9e"),
     ],
     ids=lambda error: type(error).__name__,
 )

@@ -10,7 +10,7 @@ import click
 
 from shadowfs.cli import output
 from shadowfs.cli.app import ERROR, Invocation, command, id_argument, one_of
-from shadowfs.errors import RecoveryError, UnknownCall, WayOut
+from shadowfs.errors import RecoveryError, WayOut, unknown_call
 from shadowfs.results import Event
 
 
@@ -67,7 +67,7 @@ def effects(cli: Invocation, which: str | None, **flags: bool) -> None:
         cli.workspace.resolve_effect(which, outcome)
     found = [each for each in cli.workspace.effects() if outcome or each.id.startswith(which or "")]
     if which and not outcome and not found:
-        raise UnknownCall(which)
+        raise unknown_call(which)
     lines = []
     for each in found:
         what = f"{each.action} {each.tool} {output.value(each.arguments)}"

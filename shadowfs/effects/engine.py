@@ -21,7 +21,13 @@ from shadowfs.effects.frontier.address import Address
 from shadowfs.effects.frontier.common import Blocked
 from shadowfs.effects.settle import Settler
 from shadowfs.effects.tools import Toolbox
-from shadowfs.errors import InvalidValue, RecoveryError, ShadowError, TransactionClosed, UnknownCall
+from shadowfs.errors import (
+    InvalidValue,
+    RecoveryError,
+    ShadowError,
+    TransactionClosed,
+    unknown_call,
+)
 from shadowfs.fs import lock
 from shadowfs.results import Effect
 
@@ -113,5 +119,5 @@ class Effects:
         if len(found) > 1:
             raise InvalidValue(f"{prefix} starts several ids ({', '.join(found[:5])}); give more")
         if not found:
-            raise UnknownCall(prefix)
+            raise unknown_call(prefix)
         self.settler.resolve(found[0], chosen, Bridge())

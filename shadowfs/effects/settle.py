@@ -28,7 +28,7 @@ from shadowfs.effects.ledger import (
     Ledger,
 )
 from shadowfs.effects.tools import BUFFERED, KEY, Tool, Toolbox
-from shadowfs.errors import ShadowError, Unavailable, UnknownCall
+from shadowfs.errors import ShadowError, Unavailable, unknown_call
 from shadowfs.fs import lock
 from shadowfs.results import Effect
 
@@ -215,7 +215,7 @@ class Settler:
             calls, closed = self._due(ledger_file) if ledger_file else ([], False)
             call = next((each for each in calls if each["id"] == effect_id), None)
             if ledger_file is None or call is None:
-                raise UnknownCall(effect_id)
+                raise unknown_call(effect_id)
             if not ledger_file.exclusive:
                 raise ShadowError(f"a call of transaction {txn_id} is running; try again later")
             if outcome == "retry":

@@ -65,7 +65,7 @@ class Files:
         return self._run(lambda: self._reader.entry(given))
 
     def scandir(self, given: str) -> list[DirEntry]:
-        return self._run(lambda: self._reader.scandir(given))
+        return self._run(lambda: self._reader.scandir(given, names_only=True))
 
     def peek(self, given: PathArg) -> bytes:
         """Read for a search, which must not keep a copy of the whole tree as bases for a merge."""

@@ -137,36 +137,37 @@ def _keep_ours(session: Session, path: str) -> None:
 
 
 def discard(session: Session, *given: object) -> None:
-    with revert_on_error(session.shadow):
-        for each in given:
-            _discard(session, each)
-
-
-def _discard(session: Session, given: object) -> None:
-    if (text := paths.text_of(given)) in session.shadow.posts:
-        session.shadow.set("posts", text, None)
-        return
-    if key := next((key for key in session.shadow.calls if resources.CALL + key == text), None):
-        session.shadow.set("calls", key, None)
-        return
+    shadow = session.shadow
 
     def unstage() -> None:
-        path = _path_for(session, given)
-        if not any(paths.within(each, path) for each in session.view.staged()):
-            message = f"nothing is staged at {text}"
-            raise InvalidValue(message, way_out=WayOut.LIST_STAGED, txn_id=session.shadow.id)
-        alone = text == resources.of_path(path) and _only_mode(session, path)
-        dropped = _unstage(session, path, alone=alone)
-        # The bases stay, since what is staged there later may still come from an earlier read.
-        for each in filter(session.view.real_paths.covers, dropped):
-            first = session.shadow.bases[each]
-            if TreeScan(session.store.tree).fingerprint(each).state != first.state:
-                session.view.take_again(each)
-                now = session.shadow.bases[each]
-                session.shadow.set("bases", each, now._replace(stale=True, read=False))
-        _reset_copies(session, dropped)
+        calls, found = {resources.CALL + key: key for key in shadow.calls}, {}
+        for text in dict.fromkeys(map(paths.text_of, given)):
+            if text in shadow.posts:
+                shadow.set("posts", text, None)
+            elif text in calls:
+                shadow.set("calls", calls[text], None)
+            else:
+                found[text] = path = _path_for(session, text)
+                if not any(paths.within(each, path) for each in session.view.staged()):
+                    cause = f"nothing is staged at {text}"
+                    raise InvalidValue(cause, way_out=WayOut.LIST_STAGED, txn_id=shadow.id)
+        # Only once every name is known to be good, since a real path cannot be reverted.
+        for text, path in found.items():
+            _discard(session, path, text == resources.of_path(path) and _only_mode(session, path))
 
-    session.reader.between_commits(unstage)
+    with revert_on_error(shadow):
+        session.reader.between_commits(unstage)
+
+
+def _discard(session: Session, path: str, alone: bool) -> None:
+    view, shadow = session.view, session.shadow
+    dropped = _unstage(session, path, alone=alone)
+    # The bases stay, since what is staged there later may still come from an earlier read.
+    for each in filter(view.real_paths.covers, dropped):
+        if TreeScan(view.tree).fingerprint(each).state != shadow.bases[each].state:
+            view.take_again(each)
+            shadow.set("bases", each, shadow.bases[each]._replace(stale=True, read=False))
+    _reset_copies(session, dropped)
 
 
 def _unstage(session: Session, top: str, *, alone: bool) -> set[str]:

@@ -251,7 +251,7 @@ class OutputStager:
     def _link(self, path: str) -> None:
         try:
             target = os.readlink(self._layer.locate(path))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return  # A child that is still running has removed it.
         target = target.replace(self._private, self._view.tree.root)
         node = self._view.get(path)
@@ -296,7 +296,7 @@ class OutputStager:
             if self._layer.backend == COPY and data and os.fsencode(self._private) in data:
                 seen = self._relocate(path, full, data)
             metadata.carry(source, full, os.lstat(full))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             if not os.path.isdir(self._layer.locate()):
                 raise
             osfs.remove_tree(full)  # A child that is still running has removed it.

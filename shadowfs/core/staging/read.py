@@ -203,10 +203,14 @@ class Reader:
 
         return self.between_commits(read)
 
-    def scandir(self, given: str) -> list[DirEntry]:
+    def scandir(self, given: str, *, names_only: bool = False) -> list[DirEntry]:
+        """With `names_only`, a serializable transaction does not depend on the entries' stats."""
+
         def read() -> list[DirEntry]:
             directory, found = self.locate(given or "."), []
             for name in self.names(directory):
+                if not names_only:
+                    self.note(paths.join(directory, name))
                 with suppress(FileNotFoundError):  # It has just gone.
                     found.append(
                         self._entry(os.path.join(given, name), paths.join(directory, name))

@@ -118,7 +118,7 @@ def test_it_would_age_out_if_the_sweep_did_not_look(root, short_history, monkeyp
 def conflicts_after_churn(root):
     """A deletion before the first touch leaves no trace but its record in the journal."""
     (root / "a").write_text("old")
-    with shadowfs.Workspace(root) as ws:
+    with shadowfs.Workspace(root, watch=False) as ws:
         slow = ws.begin("slow")
         ws.atomically(lambda txn: txn.delete("a"), "quick")
         churn(root)
