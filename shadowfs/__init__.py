@@ -1,7 +1,5 @@
 """Transactions for an ordinary directory."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING
 

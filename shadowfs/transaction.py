@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable, Iterable, MutableMapping
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from shadowfs import values
@@ -14,8 +15,7 @@ from shadowfs.core.lifecycle import rollback
 from shadowfs.core.staging.copy_out import CopyOut
 from shadowfs.effects import callers
 from shadowfs.errors import Conflict, InvalidValue
-from shadowfs.fs import paths
-from shadowfs.fs.paths import PathArg
+from shadowfs.fs.paths import PathArg, text_of
 from shadowfs.results import Change, DirEntry, Receipt
 from shadowfs.text import edit as editing
 from shadowfs.txn.ending import Ending
@@ -75,19 +75,16 @@ class Transaction:
         from shadowfs.effects.bridge import in_thread
 
         if self._session.rest_of_begin is not None:
-            await in_thread(
-                self._session.finish_begin, lambda: self._ending.abandon("error", keep=False)
-            )
+            give_up = partial(self._ending.abandon, "error", keep=False)
+            await in_thread(self._session.finish_begin, give_up)
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         from shadowfs.effects.bridge import in_thread, remember_loop
 
         remember_loop(self._session.shadow)
-        await in_thread(
-            lambda: self.__exit__(kind, error, traceback),
-            lambda: self._ending.abandon("error", keep=error is None),
-        )
+        give_up = partial(self._ending.abandon, "error", keep=error is None)
+        await in_thread(partial(self.__exit__, kind, error, traceback), give_up)
 
     # The ends of a transaction
 
@@ -259,7 +256,7 @@ class Transaction:
 
     def scandir(self, path: PathArg = ".") -> list[DirEntry]:
         """Like `os.scandir`, as a list that is sorted by name."""
-        return self._session.run_locked(lambda: self._session.reader.scandir(paths.text_of(path)))
+        return self._session.run_locked(lambda: self._session.reader.scandir(text_of(path)))
 
     def glob(self, pattern: PathArg) -> list[str]:
         """The paths that match, relative to the root and sorted."""

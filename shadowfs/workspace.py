@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import shadowfs_mailbox as mail
 from shadowfs import values
@@ -16,8 +17,7 @@ from shadowfs.core.staging.state import Options
 from shadowfs.core.store import events
 from shadowfs.core.upkeep import fsck, prune
 from shadowfs.errors import InvalidValue, ShadowError
-from shadowfs.fs import paths
-from shadowfs.fs.paths import PathArg
+from shadowfs.fs.paths import PathArg, text_of
 from shadowfs.results import DirEntry, Effect, Event, Receipt, Status
 from shadowfs.transaction import Transaction, ending_of
 from shadowfs.txn.engine import Engine
@@ -25,7 +25,6 @@ from shadowfs_memstore import MemoryView, Space
 
 if TYPE_CHECKING:
     from pathlib import Path
-
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -133,15 +132,11 @@ class Workspace:
             raise InvalidValue(f"atomically takes a function of a transaction, not {fn!r}")
         if isinstance(scopes := begin_args.get("scopes"), Iterator):  # Each attempt needs them.
             begin_args["scopes"] = list(scopes)
-        run: Any = retry.atomically_async if values.is_async(fn) else retry.atomically
-        result: T = run(
-            self._store,
-            lambda: self.begin(agent, **begin_args),
-            fn,
-            values.count(attempts, "attempts", least=1),
-            values.errors(retry_on, "retry_on"),
-        )
-        return result
+        attempts = values.count(attempts, "attempts", least=1)
+        retried = values.errors(retry_on, "retry_on")
+        run = retry.atomically_async if values.is_async(fn) else retry.atomically
+        begin = partial(self.begin, agent, **begin_args)
+        return cast(T, run(self._store, begin, fn, attempts, retried))
 
     def speculate(
         self,
@@ -164,8 +159,7 @@ class Workspace:
             first = ending_of(sibling).shadow
             return Transaction(self._live().begin(first.options, list(first.state.scopes), first))
 
-        result: T = speculate(begin, branches, choose)
-        return result
+        return cast(T, speculate(begin, branches, choose))
 
     def transaction(self, id: str) -> Transaction:
         """Attach to an open transaction by its id, or a unique prefix of it."""
@@ -220,13 +214,7 @@ class Workspace:
         errors, which mean that nothing happened.
         """
         tools = self._live().effects().tools
-        register = tools.registrar(effect, name, compensate, scopes, retries, backoff, harmless)
-
-        def decorate(function: F) -> F:
-            register(function)
-            return function
-
-        return decorate
+        return tools.registrar(effect, name, compensate, scopes, retries, backoff, harmless)
 
     def effects(self) -> list[Effect]:
         """The deliveries and compensations that are owed, from every process."""
@@ -296,7 +284,7 @@ class Workspace:
         return self._reader().stat(path, follow=follow_symlinks)
 
     def scandir(self, path: PathArg = ".") -> list[DirEntry]:
-        return self._reader().scandir(paths.text_of(path))
+        return self._reader().scandir(text_of(path))
 
     def version(self, path: PathArg) -> str:
         """A token for a file's present content, or for its absence. See `Transaction.expect`."""

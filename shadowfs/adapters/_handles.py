@@ -105,11 +105,9 @@ class File(io.BufferedIOBase):
         if own is not None:
             own.rollback("error", keep=True)
             logging.getLogger("shadowfs").warning(
-                "%s was not committed, since it was closed during a %s. If it is complete, "
-                "apply it with: shadowfs commit $(shadowfs reopen %s)",
-                self.path,
-                type(failure).__name__,
-                own.id,
+                f"{self.path} was not committed, since it was closed during a "
+                f"{type(failure).__name__}. If it is complete, apply it with: "
+                f"shadowfs commit $(shadowfs reopen {own.id})"
             )
 
     def commit(self) -> None:

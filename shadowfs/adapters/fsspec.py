@@ -169,9 +169,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             if codec is not None:
                 file.compress(compr[codec])
                 self._transaction.close_with_block(file)
-            text = {
-                key: options[key] for key in ("encoding", "errors", "newline") if key in options
-            }
+            text = {k: v for k, v in options.items() if k in ("encoding", "errors", "newline")}
             opened = file if "b" in mode else Text(file, **text)
             undo.pop_all()
         return opened
@@ -274,11 +272,6 @@ def _anchored(source: Any) -> Any:
 
 def _info(entry: DirEntry, is_dir: bool) -> dict[str, Any]:
     kind = "directory" if is_dir else "file" if entry.is_file() else "other"
+    info = {"name": entry.path, "size": _entries.size(entry), "type": kind}
     times = {"mtime": entry.stat().st_mtime} if entry.is_file() else {}
-    return {
-        "name": entry.path,
-        "size": _entries.size(entry),
-        "type": kind,
-        "islink": entry.is_symlink(),
-        **times,
-    }
+    return {**info, "islink": entry.is_symlink(), **times}

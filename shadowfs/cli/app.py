@@ -81,9 +81,8 @@ class Invocation:
 
     def id(self, argument: str | None = None) -> str:
         if not (txn_id := argument or self.txn_id):
-            raise click.UsageError(
-                "no transaction given. Pass --txn ID, or: export SHADOWFS_TXN=$(shadowfs begin)"
-            )
+            cause = "no transaction given. Pass --txn ID, or: export SHADOWFS_TXN=$(shadowfs begin)"
+            raise click.UsageError(cause)
         if os.path.isdir(self.root) and not self.has_workspace:
             raise ShadowError(f"{self.root} has no transactions; name the workspace with -C")
         return txn_id

@@ -44,9 +44,8 @@ def start(
 ) -> CompletedRun:
     from shadowfs.cli import foreground
 
-    return control_of(txn).run(
-        argv, backend, foreground.launch, _announce, cwd=cli.path("."), **arguments
-    )
+    cwd = cli.path(".")
+    return control_of(txn).run(argv, backend, foreground.launch, _announce, cwd=cwd, **arguments)
 
 
 def passes(
@@ -60,6 +59,5 @@ def passes(
             return False
         if not merge or left or not txn.conflicts():
             return True
-    raise ShadowError(
-        f"the files changed again during each of {_REBASES} checks, so nothing was applied"
-    )
+    cause = f"the files changed again during each of {_REBASES} checks, so nothing was applied"
+    raise ShadowError(cause)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shlex
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -66,9 +67,8 @@ def run(cli: Invocation, argv: tuple[str, ...], **options: Any) -> None:
     if ends and options["dry_run"] and ends != ["--check"]:
         raise click.UsageError(f"--dry-run commits nothing, so it does not go with {ends[0]}")
     if ends and cli.txn_id:
-        raise click.UsageError(
-            f"{ends[0]} is about the commit, which --txn and $SHADOWFS_TXN leave to you"
-        )
+        cause = f"{ends[0]} is about the commit, which --txn and $SHADOWFS_TXN leave to you"
+        raise click.UsageError(cause)
     if options["exit_code"] and not options["dry_run"]:
         raise click.UsageError("--exit-code goes with --dry-run")
     if options["review"] and cli.json:
@@ -169,8 +169,6 @@ class _Job:
         return self._report(status, why, changes=changes, diff=patch)
 
     def commit(self) -> int:
-        import shlex
-
         cli, txn, options = self._cli, self._txn, self._options
         message = options["message"] or shlex.join(self._argv)[:200]
         control_of(txn).set_message(message)

@@ -5,6 +5,7 @@
 
 import sys
 from contextlib import suppress
+from queue import Queue
 
 import click
 
@@ -85,8 +86,6 @@ def watch(cli: Invocation, poll: bool) -> None:
       shadowfs watch
       shadowfs watch --poll --json
     """
-    from queue import Queue
-
     from shadowfs.workspace import Workspace
 
     # Printing here, and not in the subscriber, lets a closed pipe end the command.

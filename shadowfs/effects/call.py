@@ -21,17 +21,14 @@ from shadowfs.effects.tools import BUFFERED, COMPENSATED, EPOCH, Tool
 from shadowfs.errors import InvalidValue, LimitError
 from shadowfs.fs import lock
 
+Finish = Callable[[], object]
+
 
 class ToolCall:
     """One call. `after` runs when a compensated call returns, even if its transaction ended."""
 
     def __init__(
-        self,
-        effects: Effects,
-        session: Session,
-        tool: Tool,
-        arguments: Record,
-        after: Callable[[], object],
+        self, effects: Effects, session: Session, tool: Tool, arguments: Record, after: Finish
     ) -> None:
         self._after = after
         self._effects = effects

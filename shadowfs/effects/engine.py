@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
 
-from shadowfs import values
+from shadowfs import errors, values
 from shadowfs.core.lifecycle import begin, reaping
 from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.promotion.blobs import LOG
@@ -21,13 +21,6 @@ from shadowfs.effects.frontier.address import Address
 from shadowfs.effects.frontier.common import Blocked
 from shadowfs.effects.settle import Settler
 from shadowfs.effects.tools import Toolbox
-from shadowfs.errors import (
-    InvalidValue,
-    RecoveryError,
-    ShadowError,
-    TransactionClosed,
-    unknown_call,
-)
 from shadowfs.fs import lock
 from shadowfs.results import Effect
 
@@ -73,7 +66,7 @@ class Effects:
 
     def take_back(self, session: Session, keys: Collection[str]) -> None:
         """Compensate the calls that a savepoint or a discard has taken out of a transaction."""
-        with suppress(FileNotFoundError, TransactionClosed):
+        with suppress(FileNotFoundError, errors.TransactionClosed):
             # Otherwise a power cut could restore the calls of a detached transaction.
             self._store.flush(session.shadow.locate(LOG))
             with self.settler.open(session.shadow.id) as ledger_file:
@@ -89,7 +82,7 @@ class Effects:
         """End abandoned transactions, and list all that have a ledger, earliest epoch first."""
 
         def epoch(txn_id: str) -> int:
-            with suppress(FileNotFoundError, ShadowError):
+            with suppress(FileNotFoundError, errors.ShadowError):
                 calls = ledger.read(self._store.layout, txn_id).values()
                 return min((call["epoch"] for call in calls), default=0)
             return 0
@@ -106,7 +99,7 @@ class Effects:
         for txn_id in self._transactions():
             try:
                 left += self.settler.settle(txn_id, Bridge(), again=True)
-            except RecoveryError as error:  # One damaged ledger must not hold up the others.
+            except errors.RecoveryError as error:  # One damaged ledger must not hold up the others.
                 failure = failure or error
         if failure is not None:
             raise failure
@@ -117,7 +110,9 @@ class Effects:
         prefix = values.name(given, "a call's id")
         found = [each.id for each in self.listing() if prefix and each.id.startswith(prefix)]
         if len(found) > 1:
-            raise InvalidValue(f"{prefix} starts several ids ({', '.join(found[:5])}); give more")
+            raise errors.InvalidValue(
+                f"{prefix} starts several ids ({', '.join(found[:5])}); give more"
+            )
         if not found:
-            raise unknown_call(prefix)
+            raise errors.unknown_call(prefix)
         self.settler.resolve(found[0], chosen, Bridge())

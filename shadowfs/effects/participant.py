@@ -15,7 +15,6 @@ from shadowfs.effects.claims import LOCAL
 from shadowfs.effects.engine import Effects
 from shadowfs.errors import ShadowError, Unavailable, UnknownTransaction, log_exception
 from shadowfs.fs import fingerprint, lock, osfs
-from shadowfs.fs.fingerprint import Fingerprint
 from shadowfs.results import Effect, Receipt
 
 
@@ -28,7 +27,7 @@ class Calls(Participant):
         self._store = session.store
         self._shadow = session.shadow
         self._owed: list[Record] = []
-        self._steps: list[tuple[Step, Fingerprint]] = []
+        self._steps: list[tuple[Step, fingerprint.Fingerprint]] = []
 
     def gate(self, held: ExitStack, started: float) -> None:
         """Wait until the transaction is the frontier and none of its calls is running."""
@@ -67,7 +66,7 @@ class Calls(Participant):
         # A removed ledger has no new file to flush, but the directory must still be durable.
         return [step.source or "." for step, _ in self._steps]
 
-    def steps(self) -> list[tuple[Step, Fingerprint]]:
+    def steps(self) -> list[tuple[Step, fingerprint.Fingerprint]]:
         return self._steps
 
     def describe(self, record: Record) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from inspect import Parameter
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from shadowfs import values
 from shadowfs.effects import scopes
@@ -21,6 +21,7 @@ READ, COMPENSATED, BUFFERED = "read", "compensated", "buffered"
 KEY, EPOCH = "idempotency_key", "epoch"
 _MAX_BACKOFF = 30.0
 Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 
 @dataclass
@@ -114,9 +115,8 @@ class Tool:
         try:
             return [template.format_map(known) for template in self.scopes]
         except (LookupError, AttributeError, TypeError, ValueError) as error:
-            raise InvalidValue(
-                f"a scope of {self.name} does not fit its arguments: {error!r}"
-            ) from None
+            cause = f"a scope of {self.name} does not fit its arguments: {error!r}"
+            raise InvalidValue(cause) from None
 
     def start(self, key: str, arguments: Mapping[str, Any]) -> Any:
         if self.effect != READ:  # A retry or a compensation must see them unchanged.
@@ -177,13 +177,13 @@ class Toolbox:
         retries: object,
         backoff: object,
         harmless: object,
-    ) -> Callable[[Function], None]:
+    ) -> Callable[[F], F]:
         kind = values.choice(effect, "effect", (READ, COMPENSATED, BUFFERED))
         checked, tries = scopes.listed(templates), values.count(retries, "retries")
         pause = values.seconds(backoff, "backoff", zero=True)
         errors = values.errors(harmless, "harmless")
 
-        def register(function: Function) -> None:
+        def register(function: F) -> F:
             own = getattr(function, "__name__", "") if name is None else name
             if not values.name(own, "a tool's name") or own == "<lambda>":
                 raise InvalidValue(f"{function!r} needs name=, by which another process finds it")
@@ -191,6 +191,7 @@ class Toolbox:
             if old is not None and not _redefines(function, old.function):
                 raise InvalidValue(f"another tool is named {own} already; give this one name=")
             self.by_name[own] = Tool(function, own, kind, compensate, checked, tries, pause, errors)
+            return function
 
         return register
 

@@ -15,6 +15,7 @@ from shadowfs.fs import osfs
 FILE, DIR, LINK, SPECIAL = "f", "d", "l", "s"
 UNREADABLE = "?"
 SMALL = 1 << 20
+digest_of = xxh3_128_hexdigest
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: DIR, stat.S_IFLNK: LINK}
 TYPE_BITS = {kind: bits for bits, kind in _KINDS.items()}
@@ -108,28 +109,24 @@ def take(path: str, info: os.stat_result | None, keep: int = 0) -> tuple[Fingerp
     except OSError as error:
         # It may have been swapped for something else since the lstat.
         now = lstat(path)
-        swapped = now is None or kind_of(now) != kind or error.errno == errno.ENOENT
-        if not swapped:
+        if now is not None and kind_of(now) == kind and error.errno != errno.ENOENT:
             raise
         return take(path, now, keep)
     return Fingerprint(state, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, info.st_nlink), data
 
 
 def _hash(path: str, expected: int, keep: int) -> tuple[os.stat_result, int, str, bytes | None]:
-    fd = osfs.open_to_read(path)
-    try:
+    with osfs.closing(osfs.open_to_read(path)) as fd:
         data = os.read(fd, expected + 1 if expected <= max(keep, osfs.CHUNK) else osfs.CHUNK)
         # The stat comes after the read, so that a write during the read shows in its ctime.
         info = os.fstat(fd)
         if info.st_size == len(data):
-            return info, len(data), xxh3_128_hexdigest(data), data if len(data) <= keep else None
+            return info, len(data), digest_of(data), data if len(data) <= keep else None
         hasher, size = xxh3_128(data), len(data)
         while chunk := os.read(fd, osfs.CHUNK):
             hasher.update(chunk)
             size += len(chunk)
         return os.fstat(fd), size, hasher.hexdigest(), None
-    finally:
-        os.close(fd)
 
 
 def retake(
@@ -144,10 +141,6 @@ def retake(
         if known.ctime < stamp and (relinked or known.ctime == info.st_ctime_ns):
             return known
     return take(path, info)[0]
-
-
-def digest_of(data: bytes) -> str:
-    return xxh3_128_hexdigest(data)
 
 
 def listing_digest(names: Iterable[str]) -> str:

@@ -19,6 +19,7 @@ with suppress(ImportError):  # Opening a workspace reports an unsupported platfo
 T = TypeVar("T")
 WAIT = 30.0
 Busy = Callable[[float], str]  # Says who holds a lock, after a wait of so many seconds.
+Hook = Callable[[int], None]  # Takes the locked descriptor.
 
 _descriptors: set[int] = set()
 _locks: weakref.WeakValueDictionary[str, Lock] = weakref.WeakValueDictionary()
@@ -114,11 +115,7 @@ class Lock:
         self._thread: int | None = None
 
     def run(
-        self,
-        work: Callable[[], T],
-        wait: float,
-        busy: Busy,
-        on_acquire: Callable[[int], None] | None = None,
+        self, work: Callable[[], T], wait: float, busy: Busy, on_acquire: Hook | None = None
     ) -> T:
         """Call `work` under the lock. Unless this thread had it already, call `on_acquire` first.
 
@@ -161,6 +158,6 @@ class Lock:
 def on_file(path: str, flags: int = os.O_RDWR) -> Lock:
     """This process's one lock on a file. Ask each time, since a forked child needs its own."""
     with _registry:
-        return _locks.get(path) or _locks.setdefault(
-            path, Lock(lambda: osfs.create(path, 0o600, flags))
-        )
+        if (found := _locks.get(path)) is None:
+            found = _locks[path] = Lock(lambda: osfs.create(path, 0o600, flags))
+        return found

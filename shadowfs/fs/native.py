@@ -1,5 +1,6 @@
-"""System calls that Python's `os` lacks on some platform. ctypes is imported on first use."""
+"""System calls that Python's `os` lacks on some platform."""
 
+import ctypes
 import errno
 import os
 import sys
@@ -21,16 +22,12 @@ _XATTR_NOFOLLOW = 1
 
 @cache
 def libc() -> Any:
-    import ctypes
-
     return ctypes.CDLL(None, use_errno=True)
 
 
 def checked(result: int, path: str | None = None) -> int:
     """Turn a C function's -1 into the usual OSError."""
     if result < 0:
-        import ctypes
-
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), path)
     return result
@@ -43,8 +40,6 @@ def _syncfs_reports_errors() -> bool:
 
 
 def can_syncfs(fd: int) -> bool:
-    import ctypes
-
     statfs = (ctypes.c_ulong * 32)()
     known = libc().fstatfs(fd, statfs) == 0 and statfs[0] & 0xFFFFFFFF in _LOCAL_FILE_SYSTEMS
     return bool(known) and _syncfs_reports_errors()
@@ -61,8 +56,6 @@ def start_writeback(fd: int) -> None:
 
 @cache
 def _sync_file_range() -> Any:
-    import ctypes
-
     function = libc().sync_file_range
     function.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
     return function
@@ -71,8 +64,6 @@ def _sync_file_range() -> Any:
 if sys.platform == "darwin":
 
     def _sized(function: Any, path: str, *before: bytes, after: tuple[int, ...]) -> bytes:
-        import ctypes
-
         name = os.fsencode(path)
         size = checked(function(name, *before, None, ctypes.c_size_t(0), *after), path)
         buffer = ctypes.create_string_buffer(size)
@@ -89,8 +80,6 @@ if sys.platform == "darwin":
         return _sized(libc().getxattr, path, os.fsencode(name), after=(0, _XATTR_NOFOLLOW))
 
     def setxattr(path: str, name: str, value: bytes) -> None:
-        import ctypes
-
         names = os.fsencode(path), os.fsencode(name)
         size = ctypes.c_size_t(len(value))
         checked(libc().setxattr(*names, value, size, 0, _XATTR_NOFOLLOW), path)

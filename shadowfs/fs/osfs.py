@@ -9,8 +9,8 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from types import ModuleType
 
 from shadowfs.fs import native
@@ -123,12 +123,7 @@ def utime(path: str, mtime_ns: int) -> None:
     os.utime(path, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
 
 
-def setxattr(path: str, name: str, value: bytes) -> None:
-    native.setxattr(path, name, value)
-
-
-def removexattr(path: str, name: str) -> None:
-    native.removexattr(path, name)
+setxattr, removexattr, syncfs = native.setxattr, native.removexattr, native.syncfs
 
 
 def fsync(fd: int) -> None:
@@ -139,8 +134,12 @@ def fsync(fd: int) -> None:
         os.fsync(fd)
 
 
-def syncfs(fd: int) -> None:
-    native.syncfs(fd)
+@contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def opener(path: str, flags: int) -> int:
@@ -156,19 +155,15 @@ def write_all(fd: int, data: bytes) -> None:
 
 def write_new(path: str, data: bytes, mode: int = 0o666, *, start: bool = False) -> None:
     """With `start`, the disk begins on it now, so that a later flush has less to wait for."""
-    fd = create(path, mode)
-    try:
+    with closing(create(path, mode)) as fd:
         write_all(fd, data)
         if start and sys.platform == "linux" and not simulated():
             native.start_writeback(fd)
-    finally:
-        os.close(fd)
 
 
 def overwrite(path: str, data: bytes) -> None:
     """Write a file in place. It grows first, so that a full disk leaves it as it was."""
-    fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
-    try:
+    with closing(os.open(path, os.O_WRONLY | os.O_NOFOLLOW)) as fd:
         size = os.lseek(fd, 0, os.SEEK_END)
         try:
             write_all(fd, data[size:])
@@ -178,8 +173,6 @@ def overwrite(path: str, data: bytes) -> None:
         os.lseek(fd, 0, os.SEEK_SET)
         write_all(fd, data[:size])
         truncate(fd, len(data))
-    finally:
-        os.close(fd)
 
 
 def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
@@ -234,17 +227,11 @@ def read(path: str) -> bytes:
 
 def copy(source: str, path: str, *, in_place: bool = False) -> None:
     """Copy a regular file: by reflink if possible. `in_place` writes over an existing file."""
-    source_fd = open_to_read(source)
-    try:
-        fd = create(path, flags=os.O_WRONLY | (os.O_TRUNC if in_place else os.O_EXCL))
-        try:
-            if not clone(source_fd, fd):
-                while chunk := os.read(source_fd, CHUNK):
-                    write_all(fd, chunk)
-        finally:
-            os.close(fd)
-    finally:
-        os.close(source_fd)
+    flags = os.O_WRONLY | (os.O_TRUNC if in_place else os.O_EXCL)
+    with closing(open_to_read(source)) as source_fd, closing(create(path, flags=flags)) as fd:
+        if not clone(source_fd, fd):
+            while chunk := os.read(source_fd, CHUNK):
+                write_all(fd, chunk)
 
 
 def copy_tree(source: str, path: str) -> None:
@@ -333,19 +320,13 @@ def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = 
         return
     if real and len(paths) > 3 and not started:
         for path in paths:
-            with suppress(PermissionError):
-                fd = open_to_read(path)
-                try:
-                    native.start_writeback(fd)
-                finally:
-                    os.close(fd)
+            with suppress(PermissionError), closing(open_to_read(path)) as fd:
+                native.start_writeback(fd)
     for path in paths:
         try:
             fd = open_to_read(path)
         except PermissionError:
             os.sync()  # The only way to flush what its owner may not open.
             continue
-        try:
+        with closing(fd):
             fsync(fd)
-        finally:
-            os.close(fd)

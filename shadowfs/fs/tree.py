@@ -2,6 +2,7 @@
 
 import os
 import stat
+import unicodedata
 
 from shadowfs.errors import PathError
 from shadowfs.fs import fingerprint, osfs, paths
@@ -10,8 +11,6 @@ from shadowfs.fs.paths import STATE_DIR
 
 
 def fold(name: str) -> str:
-    import unicodedata
-
     return unicodedata.normalize("NFD", name).casefold()
 
 

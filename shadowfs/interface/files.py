@@ -5,6 +5,7 @@ from typing import IO, NamedTuple, TypeVar
 
 from shadowfs.core.staging.read import Reader, committed_reader
 from shadowfs.core.staging.view import Rights
+from shadowfs.effects.scopes import spelled
 from shadowfs.fs import fingerprint
 from shadowfs.fs.fingerprint import FILE, UNREADABLE, State
 from shadowfs.fs.paths import PathArg
@@ -54,8 +55,6 @@ class Files:
 
     def scope(self, given: str) -> str:
         """A scope as a transaction would claim it."""
-        from shadowfs.effects.scopes import spelled
-
         return self._run(lambda: spelled(self._view, given))
 
     def open(self, given: PathArg) -> IO[bytes]:

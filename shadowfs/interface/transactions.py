@@ -10,7 +10,6 @@ from shadowfs.core.staging.state import TransactionState
 from shadowfs.core.staging.view import Rights
 from shadowfs.errors import Conflict
 from shadowfs.fs import paths
-from shadowfs.fs.paths import PathArg
 from shadowfs.results import Receipt
 from shadowfs.transaction import Transaction, ending_of
 
@@ -35,6 +34,7 @@ class TransactionControl:
         self._session = self._ending.session
         self._shadow = self._ending.shadow
         self.options = self._shadow.options
+        self.require_unfrozen = self._session.require_unfrozen
 
     @property
     def state(self) -> TransactionState:
@@ -60,9 +60,6 @@ class TransactionControl:
         """Make several calls, with none from another thread or process between them."""
         return self._session.run_locked(work)
 
-    def require_unfrozen(self) -> None:
-        self._session.require_unfrozen()
-
     def confine(self, rights: Rights) -> None:
         """Restrict this one handle to some paths."""
         self._session.view.rights = rights
@@ -82,7 +79,7 @@ class TransactionControl:
         """Like `Transaction.expect`, for a resolved path, which may be a symlink itself."""
         self.locked(lambda: self._session.stager.expect_at(path, version))
 
-    def rewrite(self, path: PathArg, change: Callable[[str, bytes], bytes]) -> None:
+    def rewrite(self, path: paths.PathArg, change: Callable[[str, bytes], bytes]) -> None:
         """Stage `change(path, content)`. No other write comes between the read and the write."""
         self._session.stage(lambda: self._session.stager.rewrite(path, change))
 
@@ -116,8 +113,6 @@ class TransactionControl:
         """Like `Transaction.rebase`, but a proposal allows it."""
         return self._ending.rebase(for_commit=True)
 
-    def commit_if(
-        self, precondition: Callable[[], None], message: str | None, merge: bool
-    ) -> Receipt:
-        """Commit unless `precondition` raises. Nothing can be staged between the two."""
-        return self._ending.commit(message, merge, precondition)
+    def commit_if(self, check: Callable[[], None], message: str | None, merge: bool) -> Receipt:
+        """Commit unless `check` raises. Nothing can be staged between the two."""
+        return self._ending.commit(message, merge, check)

@@ -1,10 +1,6 @@
 """What a front end needs of a workspace beyond its public methods."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
 
 from shadowfs.core.lifecycle import reaping, status
 from shadowfs.core.staging import ownership, versions
@@ -17,19 +13,13 @@ from shadowfs.errors import Conflict, ShadowError, WayOut
 from shadowfs.fs import lock
 from shadowfs.fs.paths import STATE_DIR, PathArg
 from shadowfs.results import Event, Status
+from shadowfs.run.layer import holds_private_copy
 from shadowfs.transaction import Transaction
 from shadowfs.workspace import Workspace, engine_of
-
-if TYPE_CHECKING:
-    from shadowfs.revise.diff import Diff
-
-T = TypeVar("T")
 
 
 def find_root(start: str) -> str:
     """The nearest workspace at or above a directory, or else that directory."""
-    from shadowfs.run.layer import holds_private_copy
-
     directory = start
     while not os.path.isdir(os.path.join(directory, STATE_DIR)):
         # From the private copy of a run, the real workspace is out of reach, as in an overlay.
@@ -59,7 +49,12 @@ class WorkspaceControl:
     def __init__(self, workspace: Workspace) -> None:
         self._engine = engine_of(workspace)
         self._store = self._engine.store
+        self.diff = self._engine.diff
+        # For a front end's own files in `.shadowfs`.
         self.state_directory = self._store.layout.state
+        self.locked = self._store.locked
+        self.names = self._store.layout.ids
+        self.make_folder = self._store.make_folder
 
     def close(self, reason: str) -> None:
         """Like `Workspace.close`, with the reason for its rollbacks."""
@@ -77,9 +72,6 @@ class WorkspaceControl:
 
     def begin_undo(self, id: str, agent: str, rights: Rights) -> Transaction:
         return Transaction(self._engine.begin_undo(id, agent, rights))
-
-    def diff(self, id: str) -> Diff:
-        return self._engine.diff(id)
 
     def file_version(self, id: str, path: PathArg, side: str) -> bytes:
         """The base of a file in open or kept work, or our version of it."""
@@ -115,14 +107,3 @@ class WorkspaceControl:
     def events_after(self, event_id: int) -> list[Event]:
         """Like `Workspace.events`, but it only reads the journal."""
         return events.after(self._store, event_id)
-
-    # A front end's own files in `.shadowfs`
-
-    def locked(self, work: Callable[[], T]) -> T:
-        return self._store.locked(work)
-
-    def names(self, folder: str) -> list[str]:
-        return self._store.layout.ids(folder)
-
-    def make_folder(self, folder: str) -> None:
-        self._store.make_folder(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from shadowfs import resources
 from shadowfs.core import documents
@@ -35,11 +36,8 @@ class Diff:
         return list(dict.fromkeys([*self.files, *self.notes]))
 
     def only(self, *resources: str) -> Diff:
-        return Diff(
-            {key: self.files[key] for key in resources if key in self.files},
-            {key: self.notes[key] for key in resources if key in self.notes},
-            {key: self.states[key] for key in resources if key in self.states},
-        )
+        tables: list[dict[str, Any]] = [self.files, self.notes, self.states]
+        return Diff(*({key: each[key] for key in resources if key in each} for each in tables))
 
     def _comments(self) -> str:
         # One line each, behind a `#`, so that nothing in a value can pass for part of the patch.

@@ -67,10 +67,8 @@ def _copy_out(before: str, blob: str, path: str) -> None:
         osfs.copy(before, blob)
         return
     if (info := os.lstat(before)).st_uid != os.geteuid():
-        raise ShadowError(
-            f"this user may not read what {path} held, so nothing was undone. That version is "
-            f"{before}."
-        )
+        cause = f"this user may not read what {path} held, so nothing was undone."
+        raise ShadowError(f"{cause} That version is {before}.")
     osfs.chmod(before, (mode := fingerprint.mode_of(info)) | 0o400)
     try:
         osfs.copy(before, blob)

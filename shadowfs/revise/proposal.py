@@ -16,8 +16,7 @@ def _stage_exposed(session: Session) -> None:
     view, shadow = session.view, session.shadow
     for path, node in view.staged().items():
         if node.blob and not Role.STAGED.includes(node.blob):
-            osfs.duplicate(view.content(node), shadow.locate(blob := Role.STAGED.new_name()))
-            node = node._replace(blob=blob)
+            node = node._replace(blob=shadow.copy_in(view.content(node)))
         if shadow.nodes.get(path) != node:
             shadow.set("nodes", path, node)
     for path, base in list(shadow.bases.items()):
@@ -33,8 +32,7 @@ def _detach_descriptors(shadow: Shadow) -> None:
     """Copy the staged files, since a child process or a memory map can outlive a handle."""
     for path, node in list(shadow.nodes.items()):
         if node.blob and Role.STAGED.includes(node.blob):
-            osfs.duplicate(shadow.locate(node.blob), shadow.locate(blob := Role.STAGED.new_name()))
-            shadow.set("nodes", path, node._replace(blob=blob))
+            shadow.set("nodes", path, node._replace(blob=shadow.copy_in(shadow.locate(node.blob))))
             shadow.orphan(node)
 
 

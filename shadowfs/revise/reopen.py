@@ -5,7 +5,7 @@ import os
 from shadowfs import resources
 from shadowfs.core.lifecycle import rollback
 from shadowfs.core.lifecycle.session import Session
-from shadowfs.core.promotion.blobs import LOG, Role
+from shadowfs.core.promotion.blobs import LOG
 from shadowfs.core.staging.conflicts import ConflictCheck, RecentCommits
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.view import View
@@ -88,18 +88,14 @@ def move_work(kept: Shadow, session: Session) -> None:
 
 def _copy_work(kept: Shadow, session: Session) -> None:
     shadow = session.shadow
-
-    def bring(name: str) -> str:
-        osfs.duplicate(kept.locate(name), shadow.locate(blob := Role.STAGED.new_name()))
-        return blob
-
     staged = (view := View(session.store, kept)).staged()
     found = (check := ConflictCheck(view, RecentCommits(session.store)).everything(staged)).found
     note_conflicts(shadow, check)
     for path, node in staged.items():
-        shadow.set("nodes", path, node._replace(blob=node.blob and bring(node.blob)))
+        blob = node.blob and shadow.copy_in(kept.locate(node.blob))
+        shadow.set("nodes", path, node._replace(blob=blob))
     for label, post in kept.posts.items():
-        shadow.set("posts", label, post._replace(blob=bring(post.blob)))
+        shadow.set("posts", label, post._replace(blob=shadow.copy_in(kept.locate(post.blob))))
     for path, base in kept.bases.items():
         # A deletion that another process's watcher saw is dated before the new transaction.
         vanished = base.state is None and path in found and found[path].reason == "deleted"

@@ -118,10 +118,8 @@ def _keep_ours(session: Session, path: str) -> None:
     for each in _backed_by(staged, {path}):
         if now is None or fingerprint.kind_of(now) != staged[each].kind:
             if not _copy_content(session, each):
-                raise InvalidValue(
-                    f"only the name or mode of {each} is staged, and its content is gone; "
-                    "take theirs"
-                )
+                cause = f"only the name or mode of {each} is staged, and its content is gone"
+                raise InvalidValue(f"{cause}; take theirs")
     view.take_again(path)
     if node is not None and node.kind != DIR and scan.is_dir(path):
         for below, _ in list(committed_reader(session.store).view.walk(path)):

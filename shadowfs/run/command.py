@@ -216,16 +216,14 @@ def _in_overlay(
         if theirs is not None:
             theirs()
 
-    try:
+    with osfs.closing(reader), osfs.closing(writer):
         os.set_blocking(reader, False)
-        return launch(argv, **{**arguments, "preexec_fn": prepare})
-    except subprocess.SubprocessError:
-        with suppress(BlockingIOError):
-            raise _NoOverlay(os.read(reader, 4096).decode(errors="replace")) from None
-        raise
-    finally:
-        os.close(reader)
-        os.close(writer)
+        try:
+            return launch(argv, **{**arguments, "preexec_fn": prepare})
+        except subprocess.SubprocessError:
+            with suppress(BlockingIOError):
+                raise _NoOverlay(os.read(reader, 4096).decode(errors="replace")) from None
+            raise
 
 
 def stage_leftovers(kept: Shadow, session: Session) -> None:

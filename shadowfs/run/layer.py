@@ -4,8 +4,6 @@ It is an overlay's upper directory or a whole copy of the view. The record is on
 writes of a command can be staged even after the process that ran it was killed.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import threading
@@ -14,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Self
 
 from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.entries import Node
@@ -23,7 +22,6 @@ from shadowfs.errors import RecoveryError
 from shadowfs.fs import fingerprint, metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE
 from shadowfs.fs.generated import GENERATED
-from shadowfs.fs.paths import STATE_DIR
 from shadowfs.fs.tree import Tree
 from shadowfs.text.encoding import is_text
 
@@ -49,12 +47,12 @@ class Layer:
     unreadable: list[str] = field(default_factory=list)  # What a copy had to leave out.
 
     @classmethod
-    def new(cls, view: View, folder: str, backend: str, tree: str) -> Layer:
+    def new(cls, view: View, folder: str, backend: str, tree: str) -> Self:
         state, opened = view.shadow.state, clock.stamp(view.store.layout)
         return cls(folder, backend, tree, view.shadow.id, state.stamp, state.since, opened)
 
     @classmethod
-    def load(cls, folder: str) -> Layer | None:
+    def load(cls, folder: str) -> Self | None:
         """Read a layer's record. None if its command never started."""
         try:
             record = records.decode(osfs.read(f"{folder}/{_RECORD}"))
@@ -115,7 +113,7 @@ class Layer:
 
 def holds_private_copy(directory: str) -> bool:
     """Whether the copy that a command runs in lies directly in this directory."""
-    pattern = rf"(?s).*/\{STATE_DIR}/open/[^/]+/{Role.RUN}[^/]+/copy"
+    pattern = rf"(?s).*/\{paths.STATE_DIR}/open/[^/]+/{Role.RUN}[^/]+/copy"
     return re.fullmatch(pattern, directory) is not None
 
 

@@ -107,9 +107,7 @@ class OutputStager:
         self._gone: dict[str, list[str]] = defaultdict(list)
         self._indexes = dict(view.shadow.state.git_indexes or {})
         self._unreadable = set(layer.unreadable)
-        self._above_unreadable = {
-            above for path in layer.unreadable for above in paths.ancestors(path)
-        }
+        self._above_unreadable = {up for path in layer.unreadable for up in paths.ancestors(path)}
         self._blobs: list[str] = []
         self._held: list[str] = []
         self._warnings: list[str] = []

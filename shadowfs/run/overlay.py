@@ -1,5 +1,6 @@
 """The overlay back end: the staged work over the real tree, mounted for the command alone."""
 
+import ctypes
 import errno
 import os
 import re
@@ -41,10 +42,8 @@ def obstacle(layout: Layout, folder: str) -> str | None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise
-        return (
-            "it needs /proc, and a file system with user xattrs that is not an overlay itself "
-            f"({error.strerror})"
-        )
+        needs = "/proc, and a file system with user xattrs that is not an overlay itself"
+        return f"it needs {needs} ({error.strerror})"
     for line in mounts:
         point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
         if os.fsdecode(point).startswith(layout.root + "/"):
@@ -82,8 +81,6 @@ def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
 
 def child_setup(layer: Layer, root: str) -> Callable[[], None]:
     """What the child does between fork and exec. It imports nothing and takes no lock."""
-    import ctypes
-
     libc, uid, gid = native.libc(), os.geteuid(), os.getegid()
     unshare, mount, prctl = libc.unshare, libc.mount, libc.prctl
     no_flags, slave = ctypes.c_ulong(0), ctypes.c_ulong(_RECURSIVE_SLAVE)

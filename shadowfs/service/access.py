@@ -71,10 +71,8 @@ def runs_code(path: str) -> bool:
     inside = names[names.index(".git") + 1 :]
     if inside[:1] in (["refs"], ["logs"], ["objects"]):
         return False
-    pointers = ("config", "commondir", "gitdir", "modules", "worktrees")
-    return (
-        not inside or "hooks" in inside or inside[-1].startswith(pointers) or inside[0] in pointers
-    )
+    setup = ("config", "commondir", "gitdir", "modules", "worktrees")
+    return not inside or "hooks" in inside or inside[-1].startswith(setup) or inside[0] in setup
 
 
 def _hash(token: str) -> str:
@@ -162,9 +160,8 @@ class Registry:
         def add() -> Principal:
             taken = {ADMIN, BROADCAST, *(each.agent_id for each, _ in self.agents())}
             agent_id = f"{name}-{secrets.token_hex(4)}" if name in taken else name
-            made = Principal(
-                agent_id, name, values.name(role, "the role"), False, read_only, confined
-            )
+            values.name(role, "the role")
+            made = Principal(agent_id, name, role, False, read_only, confined)
             self._control.make_folder("agents")
             self._control.make_folder(mail.inbox_folder(agent_id))
             self._save(key, _hash(token), made)

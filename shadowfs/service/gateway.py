@@ -72,7 +72,6 @@ def _excess(held: _Held, txn_id: str, size: int) -> LimitError | None:
     if txn_id not in held and len(held) >= MAX_OPEN:
         return TooMany(f"this agent has {MAX_OPEN} open transactions and proposals, {way_out}")
     if sum(staged for _, staged in held.values()) + size > MAX_STAGED_BYTES:
-        return LimitError(
-            f"this agent would have over {MAX_STAGED_BYTES >> 20} MiB staged, {way_out}"
-        )
+        limit = f"{MAX_STAGED_BYTES >> 20} MiB"
+        return LimitError(f"this agent would have over {limit} staged, {way_out}")
     return None

@@ -7,12 +7,11 @@ from typing import Any
 
 from shadowfs.errors import InvalidValue, PathError
 from shadowfs.fs import paths
-from shadowfs.fs.paths import PathArg
 from shadowfs.interface.files import Files
 from shadowfs.text import patch
 from shadowfs.transaction import Transaction
 
-Expected = Mapping[Any, str | bytes] | Iterable[PathArg]
+Expected = Mapping[Any, str | bytes] | Iterable[paths.PathArg]
 _SHOWN_LINES = 200
 
 
@@ -21,7 +20,7 @@ def assert_changes(
     *,
     created: Expected = (),
     modified: Expected = (),
-    deleted: Iterable[PathArg] = (),
+    deleted: Iterable[paths.PathArg] = (),
 ) -> None:
     """Fail, with a diff, unless an open transaction changes exactly these files.
 
@@ -56,7 +55,7 @@ def assert_changes(
         raise AssertionError("\n".join([*problems, "", "The transaction stages:", *staged]))
 
 
-def _relative(txn: Transaction, given: PathArg) -> str:
+def _relative(txn: Transaction, given: paths.PathArg) -> str:
     """Symlinks are not followed, since the transaction may have changed them."""
     path = paths.text_of(given)
     if not os.path.isabs(path):

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
+from rapidfuzz.distance import LCSseq, Levenshtein
+
 # So many lines in a row do not match by chance, so what lies on either side is aligned apart.
 _LONG_RUN = 16
 # Keeping the most lines takes time in proportion to the product of the two lengths.
@@ -80,8 +82,6 @@ def _without(runs: list[_Run], margin: int) -> list[_Run]:
 
 
 def _could_keep_more(a: list[int], b: list[int], kept: int, margins: int) -> bool:
-    from rapidfuzz.distance import LCSseq
-
     if kept <= margins and len(a) * len(b) > _COSTLY:
         return False  # A long ambiguous stretch stays one change, which is always safe.
     return LCSseq.similarity(a, b, score_cutoff=kept + 1) > kept
@@ -95,14 +95,10 @@ def _numbered(old: Sequence[bytes], new: Sequence[bytes]) -> tuple[list[int], li
 
 
 def _most_lines_kept(a: list[int], b: list[int]) -> list[_Run]:
-    from rapidfuzz.distance import LCSseq
-
     return [(m.a, m.b, m.size) for m in LCSseq.editops(a, b).as_matching_blocks() if m.size]
 
 
 def _fewest_edits(a: list[int], b: list[int]) -> list[_Run]:
-    from rapidfuzz.distance import Levenshtein
-
     # With a hint the library searches a band that it widens as needed, not the whole table.
     edits = Levenshtein.editops(a, b, score_hint=64)
     return [(m.a, m.b, m.size) for m in edits.as_matching_blocks() if m.size]

@@ -83,9 +83,8 @@ class Background:
         self.resume(shadow)
 
     def _due(self) -> dict[Shadow, Callable[[], object]]:
-        return {
-            shadow: work for shadow, work in self._when_closed.copy().items() if shadow.is_closed
-        }
+        waiting = self._when_closed.copy()
+        return {shadow: work for shadow, work in waiting.items() if shadow.is_closed}
 
     def stop(self) -> None:
         self._reset_after_fork()

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from shadowfs import values
+from shadowfs import errors, values
 from shadowfs.core.commit.participant import NotYet, Participant, Veto
 from shadowfs.core.commit.protocol import Commit, receipt_of
 from shadowfs.core.lifecycle import rollback
@@ -24,19 +24,6 @@ from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.staging import ownership, versions
 from shadowfs.core.staging.shadow import Gone
 from shadowfs.core.store.records import Record
-from shadowfs.errors import (
-    CommitError,
-    Conflict,
-    ConflictError,
-    FrontierTimeout,
-    LockTimeout,
-    PathError,
-    RecoveryError,
-    ShadowError,
-    TransactionClosed,
-    WayOut,
-    log_exception,
-)
 from shadowfs.results import Effect, Receipt
 from shadowfs.txn.background import Background
 from shadowfs.txn.messages import Messages
@@ -44,6 +31,7 @@ from shadowfs.txn.messages import Messages
 if TYPE_CHECKING:
     from shadowfs.effects.engine import Effects
 
+Check = Callable[[], None] | None
 _MERGE_ATTEMPTS = 3
 _ADVICE = {
     errno.EXDEV: " (it is a mount point or on another mount, so no rename can replace it)",
@@ -87,13 +75,11 @@ class Ending:
 
     # Committing
 
-    def commit(
-        self, message: str | None, merge: bool, precondition: Callable[[], None] | None = None
-    ) -> Receipt:
-        """`precondition` runs under the transaction's lock, and may raise to leave it open."""
+    def commit(self, message: str | None, merge: bool, check: Check = None) -> Receipt:
+        """`check` runs under the transaction's lock, and may raise to leave it open."""
         self._require_allowed(message)
         self.session.finish_begin()
-        commit = partial(self._commit, message, merge, precondition, time.monotonic())
+        commit = partial(self._commit, message, merge, check, time.monotonic())
         receipt = None
         try:
             self._background.leave_to_caller(self.shadow)
@@ -107,20 +93,15 @@ class Ending:
 
     def _require_allowed(self, message: str | None) -> None:
         if self.is_branch:
-            raise ShadowError("a branch returns its result, and speculate commits the one it chose")
+            cause = "a branch returns its result, and speculate commits the one it chose"
+            raise errors.ShadowError(cause)
         if message is not None:
             values.name(message, "the message")
 
-    def _commit(
-        self,
-        message: str | None,
-        merge: bool,
-        precondition: Callable[[], None] | None,
-        started: float,
-    ) -> Receipt:
+    def _commit(self, message: str | None, merge: bool, check: Check, started: float) -> Receipt:
         self.session.require_idle()
-        if precondition is not None:
-            precondition()
+        if check is not None:
+            check()
         joined, state = self._participants(), self.shadow.state
         commit = Commit(self.session.view, joined, state.message if message is None else message)
         with ExitStack() as held:
@@ -129,10 +110,10 @@ class Ending:
                     participant.gate(held, started)
                 try:
                     record = commit.attempt(has_turn=self.has_turn)
-                except ConflictError as conflict:
+                except errors.ConflictError as conflict:
                     record = self._merge_and_retry(commit, joined, state.merges(merge), conflict)
                 self.shadow.end(record)
-            except (NotYet, FrontierTimeout):
+            except (NotYet, errors.FrontierTimeout):
                 raise
             except BaseException as error:
                 if (replacement := self._fail(commit, error)) is None:
@@ -141,7 +122,7 @@ class Ending:
         return receipt_of(record, record["steps"])
 
     def _merge_and_retry(
-        self, commit: Commit, joined: list[Participant], merge: bool, conflict: ConflictError
+        self, commit: Commit, joined: list[Participant], merge: bool, conflict: errors.ConflictError
     ) -> Record:
         def resolve() -> bool:
             from shadowfs.revise.merge import merge_all
@@ -162,47 +143,47 @@ class Ending:
                 if (record := self.session.store.locked(retry, self.shadow.options.wait)) is None:
                     break
                 return record
-            except ConflictError as error:
+            except errors.ConflictError as error:
                 conflict = error
         raise conflict
 
-    def _fail(self, commit: Commit, error: BaseException) -> CommitError | None:
+    def _fail(self, commit: Commit, error: BaseException) -> errors.CommitError | None:
         """Roll back after a failed commit, unless it can be tried again. Gives a better error."""
         shadow = self.shadow
-        if isinstance(error, RecoveryError | PathError):
+        if isinstance(error, errors.RecoveryError | errors.PathError):
             shadow.revert()
             return None
-        if isinstance(error, LockTimeout) or (isinstance(error, Veto) and not error.final):
+        if isinstance(error, errors.LockTimeout) or (isinstance(error, Veto) and not error.final):
             with suppress(OSError):
                 rollback.end_attempt(shadow)
             cause = f"nothing was applied, since {str(error).rstrip('.')}."
-            return CommitError(cause, way_out=WayOut.COMMIT_AGAIN, txn_id=shadow.id)
+            return errors.CommitError(cause, way_out=errors.WayOut.COMMIT_AGAIN, txn_id=shadow.id)
         reason, keep, found = "error", True, []
-        if isinstance(error, ConflictError):
+        if isinstance(error, errors.ConflictError):
             if keep := self.keep_conflicted:
                 error.conflicts = versions.explain(self.session.view, error.conflicts)
             reason, found = "conflict", error.conflicts
         if shadow.outcome is None:
             # If even this fails, the transaction stays as it is until it times out.
-            with suppress(Gone, OSError, ShadowError):
+            with suppress(Gone, OSError, errors.ShadowError):
                 if isinstance(error, Veto):
                     shadow.update(shadow.state._replace(closing_warnings=[str(error)]))
                 store = self.session.store
                 rollback.roll_back(store, shadow, reason, keep, found, commit.traces)
         if isinstance(error, Veto):
-            return CommitError(f"nothing was applied, and it was rolled back, since {error}")
+            return errors.CommitError(f"nothing was applied, and it was rolled back, since {error}")
         if isinstance(error, OSError):
             cause = f"the commit failed, and nothing was applied: {error}"
             cause += _ADVICE.get(error.errno or 0, "")
-            return CommitError(cause, way_out=WayOut.REOPEN, txn_id=shadow.id)
+            return errors.CommitError(cause, way_out=errors.WayOut.REOPEN, txn_id=shadow.id)
         return None
 
-    def conflicts(self) -> list[Conflict]:
+    def conflicts(self) -> list[errors.Conflict]:
         """The conflicts that a commit would meet now, after those that give way."""
         self.session.run_locked(lambda: _give_way(self._participants()))
         return self.session.run_locked(lambda: versions.conflicts_now(self.session.view))
 
-    def rebase(self, *, for_commit: bool = False) -> list[Conflict]:
+    def rebase(self, *, for_commit: bool = False) -> list[errors.Conflict]:
         """Merge as a commit would. Only whoever commits a proposal may do that to one."""
         from shadowfs.revise.merge import merge_what_merges
 
@@ -224,42 +205,43 @@ class Ending:
         """Rolling back twice is no error; rolling back a commit is."""
         try:
             self._roll_back(reason, keep)
-        except TransactionClosed as closed:
+        except errors.TransactionClosed as closed:
             if closed.reason == "committed":
                 raise
         self._ended_here = True
 
-    def abandon(self, reason: str, *, keep: bool, conflicts: Sequence[Conflict] = ()) -> None:
+    def abandon(self, reason: str, *, keep: bool, found: Sequence[errors.Conflict] = ()) -> None:
         """Roll back where an error would hide another one, or where nobody could catch it."""
         try:
-            self._roll_back(reason, keep, conflicts)
-        except TransactionClosed:
+            self._roll_back(reason, keep, found)
+        except errors.TransactionClosed:
             pass
-        except (OSError, ShadowError):
-            log_exception(f"transaction {self.shadow.id} could not be rolled back")
+        except (OSError, errors.ShadowError):
+            errors.log_exception(f"transaction {self.shadow.id} could not be rolled back")
             ownership.release(self.shadow.folder)  # So whoever finds it rolls it back.
 
-    def _roll_back(self, reason: str, keep: bool, conflicts: Sequence[Conflict] = ()) -> None:
-        work = partial(rollback.roll_back, self.session.store, self.shadow, reason, keep, conflicts)
+    def _roll_back(self, reason: str, keep: bool, found: Sequence[errors.Conflict] = ()) -> None:
+        work = partial(rollback.roll_back, self.session.store, self.shadow, reason, keep, found)
         self._end(lambda: self.session.while_open(work))
 
     def leave_block(self, error: BaseException | None) -> None:
         """The end of a `with` block. Nobody is left to try again, so it never stays open."""
         if self._ended_here:
             return
-        if isinstance(error, ConflictError) and error.txn_id == self.shadow.id:
-            self.abandon("conflict", keep=self.keep_conflicted, conflicts=error.conflicts)
+        if isinstance(error, errors.ConflictError) and error.txn_id == self.shadow.id:
+            self.abandon("conflict", keep=self.keep_conflicted, found=error.conflicts)
         elif error is not None:
             self.abandon("error", keep=False)
         else:
             try:
                 self.commit(None, False)
             except BaseException as failure:
-                if self.shadow.outcome is None and not isinstance(failure, RecoveryError):
-                    timed_out = isinstance(failure, FrontierTimeout)
+                if self.shadow.outcome is None and not isinstance(failure, errors.RecoveryError):
+                    timed_out = isinstance(failure, errors.FrontierTimeout)
                     self.abandon("timeout" if timed_out else "error", keep=True)
-                    if isinstance(failure, CommitError) and failure.way_out:
-                        failure.way_out = WayOut.REOPEN if self.shadow.has_work else WayOut.BEGIN
+                    if isinstance(failure, errors.CommitError) and failure.way_out:
+                        kept = self.shadow.has_work
+                        failure.way_out = errors.WayOut.REOPEN if kept else errors.WayOut.BEGIN
                 self.note_unsettled(failure)
                 raise
         if error is not None:

@@ -16,10 +16,11 @@ from shadowfs.core.staging import ownership
 from shadowfs.core.staging.read import committed_reader
 from shadowfs.core.staging.shadow import Shadow, open_shadow
 from shadowfs.core.staging.state import Options
-from shadowfs.core.staging.view import View
+from shadowfs.core.staging.view import Rights, View
 from shadowfs.core.store.layout import Layout
 from shadowfs.core.store.store import Store
 from shadowfs.core.upkeep import overview, retention
+from shadowfs.effects.scopes import listed, spelled
 from shadowfs.errors import ShadowError
 from shadowfs.fs import osfs
 from shadowfs.fs.paths import PathArg
@@ -28,7 +29,6 @@ from shadowfs.txn.background import Background
 from shadowfs.txn.ending import Ending
 
 if TYPE_CHECKING:
-    from shadowfs.core.staging.view import Rights
     from shadowfs.effects.engine import Effects
     from shadowfs.effects.frontier.address import Address
     from shadowfs.revise.diff import Diff
@@ -48,7 +48,7 @@ class Engine:
         self._address = address
         self._effects: Effects | None = None
         self._mutex = threading.Lock()
-        self._opened_at = self.store.position()
+        self._opened = self.store.position()  # The journal's position then.
         self._began = False
         if address is not None:
             self.effects()  # A missing extra is reported now. Nothing connects until it must.
@@ -86,9 +86,7 @@ class Engine:
                 self.background.stop()
                 if self._effects is not None:
                     self._effects.claims.close()
-                if store.layout.has_format() and (
-                    self._began or store.position() != self._opened_at
-                ):
+                if store.layout.has_format() and (self._began or store.position() != self._opened):
                     overview.update(store)
                     if store.sweep_due:
                         retention.sweep(store)
@@ -100,8 +98,6 @@ class Engine:
         """With `beside`, it is another branch of that transaction's speculation."""
         store, wanted = self.store, []
         if scopes not in ((), []):
-            from shadowfs.effects.scopes import listed, spelled
-
             view = committed_reader(store).view
             wanted = list(dict.fromkeys(spelled(view, scope) for scope in listed(scopes)))
         epoch = beside.state.epoch if beside else None

@@ -8,7 +8,6 @@ from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.promotion.plan import Step
 from shadowfs.core.staging.view import View
 from shadowfs.fs import fingerprint, osfs, paths
-from shadowfs.fs.fingerprint import Fingerprint
 from shadowfs.fs.paths import STATE_DIR
 
 
@@ -20,7 +19,7 @@ class Messages(Participant):
     def prepare(self) -> list[str]:
         return [post.blob for post in self._shadow.posts.values()]
 
-    def steps(self) -> list[tuple[Step, Fingerprint]]:
+    def steps(self) -> list[tuple[Step, fingerprint.Fingerprint]]:
         store, shadow, position = self._store, self._shadow, self._store.tail().end
         steps, unflushed = [], set[str]()
         for number, post in enumerate(shadow.posts.values()):

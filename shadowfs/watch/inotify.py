@@ -115,7 +115,7 @@ class Inotify:
     def _visit(self, queue: deque[_Visit], directories: int, entries: int) -> int:
         """Watch and list the first directory. Over a limit, it stays and uses up `entries`."""
         path, found = queue[0]
-        names: list[tuple[str, bool]] = []
+        inside: list[tuple[str, bool]] = []
         try:
             full = f"{self._root}/{path}"
             # Links count subdirectories. Even adding a watch takes time for each cached child.
@@ -129,19 +129,17 @@ class Inotify:
                     for entry in listing:
                         if not is_ignored(path, entry.name):
                             is_dir = entry.is_dir(follow_symlinks=False)
-                            names.append((entry.name, is_dir))
+                            inside.append((paths.join(path, entry.name), is_dir))
                             directories -= is_dir
-                            if directories < 0 or len(names) > entries:
+                            if directories < 0 or len(inside) > entries:
                                 return entries
         except OSError:
-            names.clear()  # It is gone or unreadable, and its parent's watch reports either.
+            inside.clear()  # It is gone or unreadable, and its parent's watch reports either.
         queue.popleft()
-        queue.extend(_Visit(paths.join(path, name), found) for name, is_dir in names if is_dir)
+        queue.extend(_Visit(each, found) for each, is_dir in inside if is_dir)
         if found is not None:
-            self._log.add(
-                (paths.join(path, name), found._replace(is_dir=is_dir)) for name, is_dir in names
-            )
-        return len(names)
+            self._log.add((each, found._replace(is_dir=is_dir)) for each, is_dir in inside)
+        return len(inside)
 
     def _watch(self, path: str) -> bool:
         assert self.fd is not None

@@ -123,11 +123,8 @@ class Watcher:
         """Close the descriptors in a forked child, which would take its parent's events."""
         if (store := self._store()) is not None:
             store.watcher = None
-        ours = [
-            self._stop_reader,
-            self._source.fd,
-            self._stop_writer if self._end.detach() else None,
-        ]
+        writer = self._stop_writer if self._end.detach() else None
+        ours = self._stop_reader, self._source.fd, writer
         self._source.fd = None
         for fd in ours:
             if fd is not None:

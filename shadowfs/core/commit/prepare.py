@@ -39,17 +39,15 @@ class PreparedPlan:
         self.staged = staged
         self._write = write
         self._inherited: dict[str, metadata.Inherited] = {}
-        self._wanted: dict[str, Wanted] = {}
         self._texts: dict[str, bytes] = {}
         self._text_bytes = 0
         self._copies: dict[str, plan.Span] = {}
         self.warnings: list[str] = []
         self._mtimes: dict[str, int] = {}
-        for path in sorted(staged):
-            self._wanted[path] = self._want(path, staged[path])
+        wanted = {path: self._want(path, staged[path]) for path in sorted(staged)}
         self._pack_texts()
         bases = self._shadow.bases
-        steps = plan.build(self._wanted, {path: bases[path].state for path in staged})
+        steps = plan.build(wanted, {path: bases[path].state for path in staged})
         self.steps = [Step(*step[:-1], self._copies.get(step.path)) for step in steps]
 
     def _want(self, path: str, node: Node) -> Wanted:
@@ -90,9 +88,7 @@ class PreparedPlan:
         state = State(FILE, node.mode, *seen.state[2:])
         label = self._shadow.bases[path].label
         if self._write:
-            state = self._apply_metadata(
-                path, node, content, state, info, internal=label is not None
-            )
+            state = self._apply_metadata(path, content, state, info)
             self._mtimes[path] = info.st_mtime_ns
             if data is not None and is_text(data):
                 self._texts[path] = data
@@ -106,15 +102,13 @@ class PreparedPlan:
         source = Role.ATTEMPT.new_name()
         if self._write and (base.state is None or base.state.kind != DIR):
             osfs.mkdir(full := self._shadow.locate(source))
-            internal = base.label is not None
-            state = self._apply_metadata(path, node, full, state, os.lstat(full), internal=internal)
+            state = self._apply_metadata(path, full, state, os.lstat(full))
             self._inherited[path] = metadata.inherited_from(full)
         return Wanted(state, source, label=base.label)
 
-    def _apply_metadata(
-        self, path: str, node: Node, full: str, state: State, info: os.stat_result, internal: bool
-    ) -> State:
+    def _apply_metadata(self, path: str, full: str, state: State, info: os.stat_result) -> State:
         """Give a new version the owner, attributes and mode that it would have had in place."""
+        node, internal = self.staged[path], self._shadow.bases[path].label is not None
         if node.origin is not None and not internal:
             self._carry(path, node.origin, full, info)
         elif not internal:
@@ -156,10 +150,9 @@ class PreparedPlan:
 
     def _inherited_from(self, directory: str) -> metadata.Inherited:
         if directory not in self._inherited:
+            full = self._view.tree.full(directory)
             try:
-                self._inherited[directory] = metadata.inherited_from(
-                    self._view.tree.full(directory)
-                )
+                self._inherited[directory] = metadata.inherited_from(full)
             except (FileNotFoundError, NotADirectoryError):  # That will be a conflict.
                 return metadata.Inherited(None, None)
         return self._inherited[directory]

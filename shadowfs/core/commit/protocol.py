@@ -20,7 +20,6 @@ from shadowfs.core.commit.participant import Participant
 from shadowfs.core.commit.prepare import PreparedPlan
 from shadowfs.core.promotion import plan, promote
 from shadowfs.core.promotion.plan import Step
-from shadowfs.core.promotion.promote import Promotion, Raced
 from shadowfs.core.staging import ownership
 from shadowfs.core.staging.conflicts import ConflictCheck, RecentCommits
 from shadowfs.core.staging.state import Phase
@@ -84,11 +83,8 @@ class Commit:
             f"{path} was replaced whole by a program that never saw it; path() gives it a copy"
             for path in sorted(view.unseen)
         ]
-        new = [
-            step.source
-            for step in prepared.steps
-            if step.source and not step.moves and step.new and step.new.kind in (FILE, DIR)
-        ]
+        made = (step for step in prepared.steps if step.new and step.new.kind in (FILE, DIR))
+        new = [step.source for step in made if step.source and not step.moves]
         new += [blob for participant in self._joined for blob in participant.prepare()]
         if prepared.steps or new:
             above = shadow.folder, os.path.dirname(shadow.folder)
@@ -119,7 +115,7 @@ class Commit:
         # Recovery can link the before-images again, so their flush may follow the journal's. By
         # then a journalling file system has written them anyway.
         flush_links = partial(self._flush, [*directories, shadow.folder]) if store.durable else None
-        promotion = Promotion(store.tree, shadow.folder, seen)
+        promotion = promote.Promotion(store.tree, shadow.folder, seen)
         try:
             store.journal.append(record, flush_links)  # A crash after this line rolls forward.
             promotion.run(steps)
@@ -193,7 +189,7 @@ class Commit:
             # Our own link and replace moved its ctime, so only its mtime can be compared.
             now = fingerprint.retake(before, info, seen[step.path], stamp, relinked=True).state
             if now is None or not now.same_content(step.old):
-                raise Raced(step)
+                raise promote.Raced(step)
 
     def _take_back(self, steps: list[Step], reached: set[str], error: BaseException) -> None:
         store, txn_id = self._store, self._shadow.id
@@ -205,7 +201,7 @@ class Commit:
             recovery.take_back(store.layout, store.journal, store.tree, txn_id, steps)
         except OSError as second:
             raise recovery.unfinished_error(txn_id, second) from error
-        if isinstance(error, Raced):
+        if isinstance(error, promote.Raced):
             raise self._conflict_at(error.step) from None
 
     def _conflict_at(self, step: Step) -> ConflictError:

@@ -18,9 +18,8 @@ from shadowfs.fs import osfs
 def begin(store: Store, options: Options, *, queued: bool, epoch: int | None = None) -> Shadow:
     """A `queued` one has still to wait for its scopes, and then to be admitted."""
     shadow = open_shadow(store, status.new_id())
-    state = TransactionState(
-        shadow.id, Phase.QUEUED if queued else Phase.OPEN, options, os.getpid()
-    )
+    phase = Phase.QUEUED if queued else Phase.OPEN
+    state = TransactionState(shadow.id, phase, options, os.getpid())
     state = _starting_now(store, state)._replace(epoch=epoch or epochs.take(store.layout))
     try:
         osfs.mkdir(shadow.folder)

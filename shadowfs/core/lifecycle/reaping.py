@@ -13,12 +13,7 @@ from shadowfs.core.staging.shadow import Shadow, append_ending, open_shadow, pee
 from shadowfs.core.staging.state import Options, TransactionState
 from shadowfs.core.store import folders
 from shadowfs.core.store.store import Store
-from shadowfs.errors import (
-    LockTimeout,
-    RecoveryError,
-    TransactionClosed,
-    UnknownTransaction,
-)
+from shadowfs.errors import LockTimeout, RecoveryError, TransactionClosed, UnknownTransaction
 from shadowfs.fs import osfs
 
 

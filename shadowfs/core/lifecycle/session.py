@@ -1,6 +1,5 @@
 """Working in an open transaction. Each call is made under its lock, and is whole."""
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -76,9 +75,8 @@ class Session:
         if not shadow.state.id or shadow.outcome is not None:
             raise Gone
         if shadow.state.is_committing:  # Nobody has the lock, so that attempt was cut off.
-            if store.locked(partial(rollback.finish_if_committed, store, shadow)):
-                raise Gone
-            if not shadow.is_there:
+            committed = store.locked(partial(rollback.finish_if_committed, store, shadow))
+            if committed or not shadow.is_there:
                 raise Gone
             with suppress(OSError):  # On a full disk it must still be possible to roll back.
                 rollback.end_attempt(shadow)
@@ -138,12 +136,9 @@ class Session:
         self.run_locked(lambda: self.stager.writable(self.stager.locate_file(given)))
         spool = self.shadow.locate(Role.STAGED.new_name())
         try:
-            fd = osfs.create(spool)
-            try:
+            with osfs.closing(osfs.create(spool)) as fd:
                 for chunk in chunks:
                     osfs.write_all(fd, chunk)
-            finally:
-                os.close(fd)
             self.stage(lambda: self.stager.adopt(given, spool))
         finally:
             osfs.remove_tree(spool)
@@ -153,9 +148,8 @@ class Session:
 
     def require_unfrozen(self) -> None:
         if self.shadow.state.is_proposed:
-            raise TransactionClosed(
-                f"transaction {self.shadow.id} is proposed, so its work is frozen", "proposed"
-            )
+            cause = f"transaction {self.shadow.id} is proposed, so its work is frozen"
+            raise TransactionClosed(cause, "proposed")
 
     def require_idle(self) -> None:
         if self.shadow.state.runs:
@@ -165,9 +159,7 @@ class Session:
 
     def extend(self, seconds: float) -> None:
         def later() -> None:
-            if (deadline := self.shadow.state.deadline) is not None:
-                self.shadow.update(
-                    self.shadow.state._replace(deadline=max(deadline, time.time()) + seconds)
-                )
+            if (deadline := (state := self.shadow.state).deadline) is not None:
+                self.shadow.update(state._replace(deadline=max(deadline, time.time()) + seconds))
 
         self.run_locked(later)

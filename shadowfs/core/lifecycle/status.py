@@ -1,7 +1,5 @@
 """What is known about a transaction, open or closed."""
 
-from __future__ import annotations
-
 import os
 import time
 

@@ -148,10 +148,7 @@ def describe(steps: Sequence[Step]) -> list[Change]:
         if resources.is_message(step.resource):
             kind = "sent" if step.old is None else "received"
         old_path = step.origin if step.path in renamed else None
-        changes[step.resource] = Change(
-            step.resource,
-            "renamed" if old_path else kind,
-            None if internal else step.path or ".",
-            old_path,
-        )
+        path = None if internal else step.path or "."
+        kind = "renamed" if old_path else kind
+        changes[step.resource] = Change(step.resource, kind, path, old_path)
     return sorted(changes.values(), key=lambda change: change.path is None)

@@ -59,13 +59,11 @@ def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> li
     staying = {
         step.before
         for step in skipped
-        if fingerprint.same_file(f"{folder}/{step.before}", tree.full(step.path))
+        if step.before and fingerprint.same_file(f"{folder}/{step.before}", tree.full(step.path))
     }
     ready: list[Step] = []
     for step in remaining:
-        usable = step.source is None or (
-            step.source not in staying and _has_source(step, folder, verify=verify)
-        )
+        usable = step.source not in staying and _has_source(step, folder, verify=verify)
         (ready if usable else skipped).append(step)
     osfs.flush([folder])
     promote.Promotion(tree, folder, seen).run(ready, skipped)
@@ -105,9 +103,8 @@ def _was_chmodded(step: Step, rest: Step, now: State, modes: dict[str | None, se
     """
     if rest.before:
         return step.old is not None and now.mode not in modes[step.before]
-    return (
-        step.moves and step.new is not None and now.mode not in modes.get(step.source, {now.mode})
-    )
+    moved_in = step.moves and step.new is not None
+    return moved_in and now.mode not in modes.get(step.source, {now.mode})
 
 
 def _has_source(step: Step, folder: str, *, verify: bool) -> bool:

@@ -4,11 +4,9 @@ A path conflicts if its hash differs from its base. It also conflicts if the bas
 journal shows a change between begin() and the transaction's first use of the path.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from shadowfs import resources
 from shadowfs.core.staging.entries import GONE, Base, Node
@@ -77,7 +75,7 @@ class ConflictCheck:
         self.found: dict[str, Conflict] = {}
         recent.update(view.shadow.state.oldest)
 
-    def everything(self, staged: Mapping[str, Node]) -> ConflictCheck:
+    def everything(self, staged: Mapping[str, Node]) -> Self:
         for path, base in self._shadow.bases.items():
             node = staged.get(path)
             if node is not None or base.guard:
@@ -146,31 +144,24 @@ class ConflictCheck:
             chmodded = base.stale and (base.seen.ctime != base.seen.mtime or not explained)
             if now.mode != base.state.mode or (chmodded and node.kind == DIR):
                 self._add(path, "mode changed", now, base.since)
-        if base.guard and any(
-            write.old is None for write in _since(self._recent.to_path, path, base.since)
-        ):
+        to_itself = _since(self._recent.to_path, path, base.since)
+        if base.guard and any(write.old is None for write in to_itself):
             self._add(path, "created", now, base.since)
         if not (emptied or (base.guard and base.listing is not None)):
             return
         names = self._view.tree.names(path)
         writes = _since(self._recent.in_directory, path, base.since)
         renamed = [write for write in writes if write.old is None or write.new is None]
-        early = base.stale and (
-            bool(renamed) or not writes or self._has_outside_change(path, names)
-        )
+        early = base.stale and (renamed or not writes or self._has_outside_change(path, names))
         if early or fingerprint.listing_digest(names) != base.listing:
             self._add(path, "entries added or removed", now, base.since, renamed[-1:])
 
     def _has_outside_change(self, path: str, names: list[str]) -> bool:
         """Whether something in a directory changed after begin(), and no commit accounts for it."""
+        recent = self._recent
         for name in names:
-            child = paths.join(path, name)
-            info = self._scan.lstat(child)
-            if (
-                info
-                and child not in self._recent.to_path
-                and child not in self._recent.in_directory
-            ):
+            info = self._scan.lstat(child := paths.join(path, name))
+            if info and child not in recent.to_path and child not in recent.in_directory:
                 layout, stamp = self._view.store.layout, self._shadow.state.stamp
                 if clock.changed_since(layout, info.st_ctime_ns, stamp):
                     return True

@@ -1,7 +1,5 @@
 """Reads from a view. None sees part of a commit, and each is noted as the isolation asks."""
 
-from __future__ import annotations
-
 import errno
 import fnmatch
 import os
@@ -147,11 +145,8 @@ class Reader:
                 node = self.view.get(path := self.locate(given))
             except NotADirectoryError:
                 node = None
-            if node is None:
-                return fingerprint.version(None)
-            return fingerprint.version(
-                fingerprint.of(self.view.content(require_file(path, node))).state
-            )
+            full = None if node is None else self.view.content(require_file(path, node))
+            return fingerprint.version(None if full is None else fingerprint.of(full).state)
 
         return self.between_commits(read)
 
@@ -186,9 +181,7 @@ class Reader:
 
     def _stat(self, path: str) -> os.stat_result:
         self._shadow.flush_handles()
-        if (node := self.view.get(path)) is None:
-            raise paths.os_error(errno.ENOENT, path)
-        return self.view.stat(path, node)
+        return self.view.stat(path, self.view.existing(path))
 
     def _entry(self, shown: str, path: str) -> DirEntry:
         own, target = self._stat(path), None
@@ -209,12 +202,11 @@ class Reader:
         def read() -> list[DirEntry]:
             directory, found = self.locate(given or "."), []
             for name in self.names(directory):
+                path = paths.join(directory, name)
                 if not names_only:
-                    self.note(paths.join(directory, name))
+                    self.note(path)
                 with suppress(FileNotFoundError):  # It has just gone.
-                    found.append(
-                        self._entry(os.path.join(given, name), paths.join(directory, name))
-                    )
+                    found.append(self._entry(os.path.join(given, name), path))
             return found
 
         return self.between_commits(read)

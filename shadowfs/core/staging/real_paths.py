@@ -41,14 +41,11 @@ class RealPaths:
         self._shadow = shadow
         self._root = root
 
-    def _inward(self, path: str, target: str) -> str:
-        return inward(self._root, self.locate(""), path, target)
-
     def _outward(self, path: str, target: str, before: str | None) -> str:
         # The shadow directory moves when its transaction closes, so only its end is compared.
         _, found, rest = target.partition(f"/{self._shadow.id}/{Role.REAL_PATH}")
         here = self.locate("") + rest if found else target
-        if before is not None and self._inward(path, before) == here:
+        if before is not None and inward(self._root, self.locate(""), path, before) == here:
             return before
         return self._root + rest if found else target
 
@@ -135,7 +132,7 @@ class RealPaths:
         if node.kind == DIR:
             osfs.mkdir(made)
         elif node.target is not None:
-            osfs.symlink(self._inward(path, node.target), made)
+            osfs.symlink(inward(self._root, self.locate(""), path, node.target), made)
         elif content is not None:
             (osfs.link_or_copy if share else osfs.duplicate)(content, made)
         if node.kind != LINK:

@@ -4,14 +4,12 @@ The log is the only state. Every process that works on the transaction replays i
 so a shell script can stage in one process and commit in another.
 """
 
-from __future__ import annotations
-
 import os
 import weakref
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from shadowfs.core.promotion.blobs import LOG, Role
 from shadowfs.core.staging import ownership
@@ -27,8 +25,7 @@ _OP = b'{"t":"op"'
 _EAGER_FILES = 8
 _HELD_BYTES = 16 << 20
 
-_shadows: weakref.WeakValueDictionary[tuple[int, Store, str], Shadow]
-_shadows = weakref.WeakValueDictionary()
+_shadows = weakref.WeakValueDictionary[tuple[int, Store, str], "Shadow"]()
 
 
 class Gone(Exception):
@@ -100,6 +97,11 @@ class Shadow:
     def locate(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
+    def copy_in(self, source: str) -> str:
+        """Copy a file to a new blob, and give its name."""
+        osfs.duplicate(source, self.locate(blob := Role.STAGED.new_name()))
+        return blob
+
     def catch_up(self, fd: int) -> None:
         """Read what others have logged. Call this on taking the lock."""
         try:
@@ -111,7 +113,7 @@ class Shadow:
             if self._size < size:
                 osfs.truncate(fd, self._size)
 
-    def load(self) -> Shadow:
+    def load(self) -> Self:
         """Read a log that nobody writes to any more."""
         with suppress(FileNotFoundError):
             self._replay(osfs.read(self.locate(LOG))[self._size :])
@@ -199,9 +201,8 @@ class Shadow:
 
     def end(self, record: Record) -> None:
         """Remember that this process has committed it or rolled it back."""
-        self.state = self.state.to(
-            Phase.COMMITTED if record["t"] == "commit" else Phase.ROLLED_BACK
-        )
+        phase = Phase.COMMITTED if record["t"] == "commit" else Phase.ROLLED_BACK
+        self.state = self.state.to(phase)
         self.outcome = record
         ownership.release(self.folder)
 
@@ -283,12 +284,9 @@ def peek(folder: str) -> TransactionState | None:
 
 def append_ending(folder: str, ending: Record) -> None:
     """Note in a closed transaction's log how it ended, after any append that never finished."""
-    fd = os.open(f"{folder}/{LOG}", os.O_RDWR | os.O_APPEND)
-    try:
+    with osfs.closing(os.open(f"{folder}/{LOG}", os.O_RDWR | os.O_APPEND)) as fd:
         size = os.fstat(fd).st_size
         if size and records.read_at(fd, size - 1, 1) != b"\n":
             size = records.read_at(fd, 0, size).rfind(b"\n") + 1
             osfs.truncate(fd, size)
         records.append(fd, size, records.encode({"t": "info", "ending": ending}))
-    finally:
-        os.close(fd)

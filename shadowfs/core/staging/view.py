@@ -1,7 +1,5 @@
 """A transaction's view: the real tree with its staged work laid over it."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -73,6 +71,11 @@ class View:
         lower = self._without_real_paths(path)
         return lower if upper is None or (lower and lower.kind == DIR) else upper
 
+    def existing(self, path: str) -> Node:
+        if (node := self.get(path)) is None:
+            raise paths.os_error(errno.ENOENT, path)
+        return node
+
     def _without_real_paths(self, path: str) -> Node | None:
         if (node := self.shadow.nodes.get(path)) is not None:
             return None if node.kind == GONE else node
@@ -82,14 +85,11 @@ class View:
             return Node(LINK, 0o777, None, path, os.readlink(self.tree.full(path)))
         return Node(kind, fingerprint.mode_of(info), None, path)
 
-    def real_names(self, path: str) -> list[str]:
-        return self.tree.names(path) if self._is_real_dir(path) else []
-
     def names(self, path: str) -> list[str]:
         shadow = self.shadow
-        names = set()
+        names = set[str]()
         if not self.real_paths.covers(path):
-            names.update(self.real_names(path))
+            names.update(self.tree.names(path) if self._is_real_dir(path) else ())
             for name in shadow.staged_in.get(path, ()):
                 if shadow.nodes[paths.join(path, name)].kind == GONE:
                     names.discard(name)
@@ -122,10 +122,8 @@ class View:
                 self.followed.append(path)
                 return path, node.target
             if node is not None and node.kind != DIR and not last:
-                if self.rights is not None:
-                    self.rights.require_visible(
-                        path
-                    )  # Or the error would tell that the file exists.
+                if self.rights is not None:  # Or the error would tell that the file exists.
+                    self.rights.require_visible(path)
                 raise paths.os_error(errno.ENOTDIR, path)
             return path, None
 
@@ -157,7 +155,7 @@ class View:
     def touch(self, path: str, label: str | None = None) -> Base:
         """A path's base, which is taken now if this is the first touch."""
         if (base := self.shadow.bases.get(path)) is None:
-            base = self._read_base(path, label, keep=False)
+            base = self._read_base(path, label, read=False, known=None)
             self.shadow.set("bases", path, base)
         return base
 
@@ -171,13 +169,11 @@ class View:
         if first is not None and first.read and not latest:
             # What it stages may come from either version, even if the first one comes back.
             if self._is_new_version(path, first):
-                now = self._read_base(path, label, keep=label is None, known=first)._replace(
-                    read=True
-                )
+                now = self._read_base(path, label, read=True, known=first)
                 first = first._replace(stale=True).having_read(now)
                 self.shadow.set("bases", path, first)
             return first
-        base = self._read_base(path, label, keep=label is None, known=first)._replace(read=True)
+        base = self._read_base(path, label, read=True, known=first)
         if first is not None:
             if first.state == base.state:
                 base = first._replace(copy=base.copy, read=True)
@@ -191,17 +187,14 @@ class View:
         return base
 
     def _is_new_version(self, path: str, base: Base) -> bool:
-        now = fingerprint.retake(
-            self.tree.full(path), self._real(path), base.seen, self.shadow.state.stamp
-        )
+        stamp = self.shadow.state.stamp
+        now = fingerprint.retake(self.tree.full(path), self._real(path), base.seen, stamp)
         return path not in self.shadow.nodes and now.state not in (base.state, *dict(base.also))
 
-    def _read_base(
-        self, path: str, label: str | None, *, keep: bool, known: Base | None = None
-    ) -> Base:
+    def _read_base(self, path: str, label: str | None, *, read: bool, known: Base | None) -> Base:
         state = self.shadow.state
         real = None if known is None and self.real_paths.covers(path) else self._real(path)
-        keep = keep or (label is None and self.shadow.options.merge)
+        keep = label is None and (read or self.shadow.options.merge)
         limit = pack.MAX_TEXT if keep else fingerprint.SMALL if label is None else -1
         seen, data = fingerprint.take(self.tree.full(path), real, limit)
         stale = clock.changed_since(self.store.layout, seen.ctime, state.stamp)
@@ -212,7 +205,7 @@ class View:
                 [copy] = pack.add(self.shadow.locate(pack.BASES), data)
             else:
                 self.shadow.hold_base(path, data)
-        return Base(seen, state.since, stale, False, label, copy)
+        return Base(seen, state.since, stale, False, label, copy, read)
 
     def take_again(self, path: str, label: str | None = None) -> bytes | None:
         """Make what a path holds now its base, which ends any conflict. Gives a file's bytes."""

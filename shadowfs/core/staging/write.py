@@ -1,7 +1,5 @@
 """The file operations. Each ends in the view that the same call would have made directly."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Callable
@@ -13,8 +11,8 @@ from shadowfs.core.staging.entries import Node, Post
 from shadowfs.core.staging.read import Reader, require_file, require_mode
 from shadowfs.core.staging.view import REMOVED, View
 from shadowfs.errors import InvalidValue, PathError
-from shadowfs.fs import fingerprint, metadata, osfs, paths
-from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL
+from shadowfs.fs import metadata, osfs, paths
+from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL, mode_of
 from shadowfs.fs.tree import fold
 
 
@@ -59,8 +57,7 @@ class Stager:
             make(full := self._shadow.locate(blob))
             if node is None:
                 self.make_parents(path, label)
-                mode = fingerprint.mode_of(os.lstat(full))
-                new = Node(FILE, mode, blob, None, None, True)
+                new = Node(FILE, mode_of(os.lstat(full)), blob, inherits=True)
             else:
                 new = Node(FILE, node.mode, blob, node.origin, None, node.inherits)
             self.view.put(path, new, label)
@@ -112,10 +109,9 @@ class Stager:
         """Whether a handle or a program may go on writing to this very file."""
         if node.blob is None:
             return False
-        exposed = (
-            not Role.STAGED.includes(node.blob) and os.lstat(self.view.content(node)).st_nlink == 1
-        )
-        return exposed or self._shadow.has_writer(node.blob)
+        exposed = not Role.STAGED.includes(node.blob)
+        unshared = exposed and os.lstat(self.view.content(node)).st_nlink == 1
+        return unshared or self._shadow.has_writer(node.blob)
 
     def _can_write_in_place(self, node: Node, *, truncating: bool) -> bool:
         if node.blob is None:
@@ -195,7 +191,7 @@ class Stager:
     def chmod(self, given: object, mode: object) -> None:
         if not isinstance(mode, int) or isinstance(mode, bool) or not 0 <= mode <= 0o177777:
             raise InvalidValue(f"a mode is a number such as 0o755, not {mode!r}")
-        node = self._existing(path := self.locate(given))
+        node = self.view.existing(path := self.locate(given))
         if node.kind != DIR:
             require_file(path, node)
         elif not path:
@@ -206,16 +202,11 @@ class Stager:
         self.require_our_mount(path if node.kind == DIR else paths.parent(path))
         self.view.put(path, node._replace(mode=mode & 0o7777, inherits=False))
 
-    def _existing(self, path: str) -> Node:
-        if (node := self.view.get(path)) is None:
-            raise paths.os_error(errno.ENOENT, path)
-        return node
-
     def _removable(self, path: str) -> list[tuple[str, Node]]:
         """A path and all below it, parents first, once it is sure that they can go."""
         if not path:
             raise PathError("the workspace's root cannot be deleted, moved or replaced")
-        self._existing(path)
+        self.view.existing(path)
         self.require_entry(path)
         found = []
         for below, node in self.view.walk(path):
@@ -227,7 +218,7 @@ class Stager:
         return found
 
     def delete(self, given: object, *, recursive: bool) -> None:
-        node = self._existing(path := self.locate(given, follow=False))
+        node = self.view.existing(path := self.locate(given, follow=False))
         if node.kind == DIR and path and not recursive and self.view.names(path):
             raise OSError(errno.ENOTEMPTY, "Directory not empty; delete it recursively", path)
         going = self._removable(path)

@@ -11,8 +11,7 @@ _LONGEST_TICK_MS = 2500  # FAT counts in steps of two seconds.
 
 def stamp(layout: Layout) -> int:
     """A time later than every change made so far, and no later than any made from now on."""
-    fd = osfs.create(f"{layout.state}/clock", 0o600, os.O_WRONLY)
-    try:
+    with osfs.closing(osfs.create(f"{layout.state}/clock", 0o600, os.O_WRONLY)) as fd:
         first = now = _touch(fd)
         for attempt in range(_LONGEST_TICK_MS):
             if (now := _touch(fd)) != first:
@@ -20,8 +19,6 @@ def stamp(layout: Layout) -> int:
             if attempt:
                 time.sleep(0.001)
         return now
-    finally:
-        os.close(fd)
 
 
 def _touch(fd: int) -> int:

@@ -10,12 +10,9 @@ from shadowfs.fs import osfs
 
 
 def take(layout: Layout, skip: int = 0) -> int:
-    fd = osfs.create(layout.epochs, 0o600, os.O_WRONLY | os.O_APPEND)
-    try:
+    with osfs.closing(osfs.create(layout.epochs, 0o600, os.O_WRONLY | os.O_APPEND)) as fd:
         osfs.write_all(fd, bytes(skip + 1))
         return os.lseek(fd, 0, os.SEEK_CUR) or os.fstat(fd).st_size  # pyfakefs's gives None.
-    finally:
-        os.close(fd)
 
 
 def raise_to(layout: Layout, epoch: int) -> None:

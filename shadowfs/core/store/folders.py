@@ -6,11 +6,9 @@ from contextlib import suppress
 
 from shadowfs.core.promotion import plan
 from shadowfs.core.promotion.blobs import LOG, Role
-from shadowfs.core.promotion.plan import Step
 from shadowfs.core.store import pack, records
 from shadowfs.core.store.layout import Layout
 from shadowfs.fs import fingerprint, osfs
-from shadowfs.fs.fingerprint import FILE
 
 HELD = "held"  # Says why a directory must stay until it is pruned by hand.
 RESCUED = "rescued"
@@ -36,19 +34,19 @@ def flush_all(folder: str, anchor: int | None = None) -> None:
     found = []
     for directory, _, names in os.walk(folder):
         files = (f"{directory}/{name}" for name in names)
-        found += [path for path in files if fingerprint.kind_of(os.lstat(path)) == FILE]
+        found += [path for path in files if fingerprint.kind_of(os.lstat(path)) == fingerprint.FILE]
         found.append(directory)
     osfs.flush(found, anchor)
 
 
-def finish(layout: Layout, txn_id: str, steps: Sequence[Step]) -> None:
+def finish(layout: Layout, txn_id: str, steps: Sequence[plan.Step]) -> None:
     """Move a commit to history. If the move is lost, recovery finds nothing left to apply."""
     history = layout.folder("history", txn_id)
     osfs.replace(layout.folder("open", txn_id), history)
     tidy(history, steps)
 
 
-def tidy(folder: str, steps: Sequence[Step]) -> None:
+def tidy(folder: str, steps: Sequence[plan.Step]) -> None:
     """Drop a finished commit's spare links, which would tie the tree's files to history."""
     keep = {*plan.before_images(steps), pack.AFTER, HELD, RESCUED, LOG}
     with suppress(OSError):  # While the log is there, the next holder of the lock tries again.

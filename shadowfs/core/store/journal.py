@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from shadowfs.core.store import records
 from shadowfs.core.store.layout import Layout, segment_header
-from shadowfs.core.store.records import Record
 from shadowfs.errors import RecoveryError, WayOut
 from shadowfs.fs import osfs
 
@@ -90,13 +89,12 @@ class Journal:
                 raise damaged(base)
             window *= 16
 
-    def _header(self, fd: int) -> Record:
+    def _header(self, fd: int) -> records.Record:
         line = records.read_at(fd, 0, _HEADER_BYTES).partition(b"\n")[0] + b"\n"
         header = records.decode(line)
         if header is None or header["t"] != "start":
-            raise RecoveryError(
-                f"the start of {self._layout.journal} is damaged.", way_out=WayOut.REPAIR
-            )
+            cause = f"the start of {self._layout.journal} is damaged."
+            raise RecoveryError(cause, way_out=WayOut.REPAIR)
         return header
 
     def last_commit(self) -> LastCommit | None:
@@ -107,20 +105,17 @@ class Journal:
             return None
         return LastCommit(*record["mark"]) if record and record["t"] == "mark" else None
 
-    def append(self, record: Record, flush: Callable[[], None] | None = None) -> None:
+    def append(self, record: records.Record, flush: Callable[[], None] | None = None) -> None:
         """Add a record. With `flush` it is made durable, and `flush` is called right after."""
         tail, line = self.tail(), records.encode(record)
         end = tail.end + len(line)
-        fd = os.open(self._layout.journal, os.O_WRONLY | os.O_APPEND)
-        try:
+        with osfs.closing(os.open(self._layout.journal, os.O_WRONLY | os.O_APPEND)) as fd:
             if tail.torn:
                 osfs.truncate(fd, tail.end - tail.base)
             records.append(fd, tail.end - tail.base, line)
             if flush is not None:
                 osfs.fsync(fd)
                 flush()
-        finally:
-            os.close(fd)
         txn_id, last = None, tail.last_commit
         if record.get("steps"):
             txn_id = record["id"]
@@ -132,11 +127,8 @@ class Journal:
     def write_last_commit(self, last: LastCommit, line: bytes) -> None:
         self._known = None
         # Overwritten in place and never truncated, which would make ext4 flush it.
-        fd = osfs.create(self._layout.last_commit, 0o600, os.O_WRONLY)
-        try:
+        with osfs.closing(osfs.create(self._layout.last_commit, 0o600, os.O_WRONLY)) as fd:
             osfs.write_all(fd, records.encode({"t": "mark", "mark": last}) + line)
-        finally:
-            os.close(fd)
 
     def cut(self, position: int) -> None:
         """Durably drop everything from a position in the active segment."""
@@ -195,17 +187,17 @@ class Journal:
         if not backwards:
             yield offset, newest
 
-    def read(self, start: int, end: int) -> Iterator[tuple[int, Record]]:
+    def read(self, start: int, end: int) -> Iterator[tuple[int, records.Record]]:
         """The records from the position of one up to that of another, oldest first."""
         if start < end:
             for position, data in self.chunks(start, end):
                 yield from parse(position, data)
 
-    def backwards(self, end: int) -> Iterator[Record]:
+    def backwards(self, end: int) -> Iterator[records.Record]:
         for position, data in self.chunks(0, end, backwards=True):
             yield from (record for _, record in reversed(list(parse(position, data))))
 
-    def search(self, needle: bytes, start: int, end: int) -> Iterator[Record]:
+    def search(self, needle: bytes, start: int, end: int) -> Iterator[records.Record]:
         """The records that contain some bytes, newest first."""
         for position, data in self.chunks(start, end, backwards=True):
             stop = len(data)
@@ -225,11 +217,11 @@ class Journal:
                 return offset + newline + 1
         return end
 
-    def about(self, txn_id: str, start: int, end: int) -> Iterator[Record]:
+    def about(self, txn_id: str, start: int, end: int) -> Iterator[records.Record]:
         return self.search(b'"id":"%s"' % txn_id.encode(), start, end)
 
 
-def parse(position: int, data: bytes) -> Iterator[tuple[int, Record]]:
+def parse(position: int, data: bytes) -> Iterator[tuple[int, records.Record]]:
     for line in records.lines(data):
         if (record := records.decode(line)) is not None:
             yield position, record
@@ -239,9 +231,8 @@ def parse(position: int, data: bytes) -> Iterator[tuple[int, Record]]:
 
 
 def damaged(position: int) -> RecoveryError:
-    return RecoveryError(
-        f"the journal is cut or damaged at position {position}.", way_out=WayOut.REPAIR
-    )
+    cause = f"the journal is cut or damaged at position {position}."
+    return RecoveryError(cause, way_out=WayOut.REPAIR)
 
 
 def _load(tail: Tail) -> int:

@@ -68,9 +68,8 @@ class Layout:
             raise RecoveryError(f"{self.state} should be a plain directory. Move it away.")
         for path in (self.format, self.journal):
             if os.path.isdir(path):
-                raise RecoveryError(
-                    f"{path} should be a file. Move it away.", way_out=WayOut.REPAIR
-                )
+                cause = f"{path} should be a file. Move it away."
+                raise RecoveryError(cause, way_out=WayOut.REPAIR)
         try:
             text = osfs.read(self.format)
         except FileNotFoundError:

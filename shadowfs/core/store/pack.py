@@ -7,7 +7,6 @@ from itertools import accumulate
 from shadowfs.core.promotion.plan import Span
 from shadowfs.core.store import records
 from shadowfs.fs import fingerprint, osfs
-from shadowfs.fs.fingerprint import State
 
 BASES = "versions.read"
 AFTER = "versions.new"
@@ -16,17 +15,14 @@ MAX_TEXT = 32 << 20
 
 
 def add(path: str, *copies: bytes) -> list[Span]:
-    fd = osfs.create(path, 0o600, os.O_WRONLY | os.O_APPEND)
-    try:
+    with osfs.closing(osfs.create(path, 0o600, os.O_WRONLY | os.O_APPEND)) as fd:
         offset = os.fstat(fd).st_size
         osfs.write_all(fd, b"".join(copies))
-    finally:
-        os.close(fd)
     sizes = list(map(len, copies))
     return list(zip(accumulate(sizes, initial=offset), sizes, strict=False))
 
 
-def get(path: str, span: Span | None, state: State | None) -> bytes | None:
+def get(path: str, span: Span | None, state: fingerprint.State | None) -> bytes | None:
     """A copy, if it is still what `state` says. Packs are not flushed, so it may not be."""
     if span is None or state is None:
         return None

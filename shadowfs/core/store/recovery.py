@@ -15,12 +15,10 @@ from contextlib import suppress
 
 from shadowfs.core.promotion import plan, replay
 from shadowfs.core.promotion.blobs import LOG
-from shadowfs.core.promotion.plan import Step
 from shadowfs.core.store import folders, pack, records
 from shadowfs.core.store.folders import RESCUED
 from shadowfs.core.store.journal import Journal, LastCommit, Tail, damaged
 from shadowfs.core.store.layout import Layout
-from shadowfs.core.store.records import Record
 from shadowfs.errors import RecoveryError, WayOut
 from shadowfs.fs import osfs
 from shadowfs.fs.fingerprint import FILE, LINK
@@ -41,9 +39,8 @@ def is_needed(layout: Layout, tail: Tail) -> bool:
 
 def is_unfinished(layout: Layout, txn_id: str) -> bool:
     # A program that still has a path from `txn.path()` may make the open directory again.
-    return os.path.exists(layout.folder("open", txn_id)) and not os.path.exists(
-        layout.folder("history", txn_id)
-    )
+    opened, history = layout.folder("open", txn_id), layout.folder("history", txn_id)
+    return os.path.exists(opened) and not os.path.exists(history)
 
 
 def recover(layout: Layout, journal: Journal, tree: Tree) -> list[str]:
@@ -80,15 +77,14 @@ def unfinished_error(txn_id: str, error: BaseException) -> RecoveryError:
 
 
 def _roll_forward(
-    layout: Layout, journal: Journal, tree: Tree, tail: Tail, record: Record
+    layout: Layout, journal: Journal, tree: Tree, tail: Tail, record: records.Record
 ) -> list[str]:
     txn_id, steps = record["id"], plan.steps_of(record)
     folder = layout.folder("open", txn_id)
     osfs.flush([layout.journal])  # Its writer may have died before flushing it.
     if tail.last_commit is None or tail.last_commit.end != tail.end:
-        journal.write_last_commit(
-            LastCommit(txn_id, tail.start, tail.end, 0), records.encode(record)
-        )
+        last = LastCommit(txn_id, tail.start, tail.end, 0)
+        journal.write_last_commit(last, records.encode(record))
     warnings = []
     for step in replay.forwards(tree, folder, steps):
         warning = f"{step.resource} was changed after the crash, and was left as it is"
@@ -107,7 +103,7 @@ def _roll_forward(
     return warnings
 
 
-def _rescue_new(folder: str, step: Step) -> bool:
+def _rescue_new(folder: str, step: plan.Step) -> bool:
     if step.new is None or step.new.kind not in (FILE, LINK) or step.source is None:
         return False
     source, rescued = f"{folder}/{step.source}", f"{folder}/{RESCUED}/{step.path}"
@@ -124,7 +120,7 @@ def _rescue_new(folder: str, step: Step) -> bool:
 
 
 def take_back(
-    layout: Layout, journal: Journal, tree: Tree, txn_id: str, steps: Sequence[Step]
+    layout: Layout, journal: Journal, tree: Tree, txn_id: str, steps: Sequence[plan.Step]
 ) -> list[str]:
     """Take back these steps of a commit and drop its record. Its directory stays in `aborting`."""
     folder = layout.folder("aborting", txn_id)

@@ -57,9 +57,8 @@ class Store:
         try:
             return self.journal.tail()
         except FileNotFoundError:
-            raise RecoveryError(
-                f"{self.layout.journal} is missing.", way_out=WayOut.REPAIR
-            ) from None
+            cause = f"{self.layout.journal} is missing."
+            raise RecoveryError(cause, way_out=WayOut.REPAIR) from None
 
     def idle_tail(self) -> Tail | None:
         """The journal's end, or None if a commit is under way or needs recovery."""

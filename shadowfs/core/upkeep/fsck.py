@@ -10,7 +10,6 @@ from shadowfs.core.promotion import plan
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.store import folders, records, recovery
 from shadowfs.core.store.layout import Layout
-from shadowfs.core.store.records import Record
 from shadowfs.core.store.store import Store
 from shadowfs.core.upkeep import retention
 from shadowfs.errors import RecoveryError
@@ -24,7 +23,7 @@ def problems(store: Store) -> list[str]:
             return [f"{STATE_DIR}/format is missing"] if os.path.isdir(store.layout.state) else []
     except RecoveryError as error:
         return [str(error)]
-    commits: dict[str, Record] = {}
+    commits: dict[str, records.Record] = {}
     checks = chain(_journal(store, commits), _folders(store, commits))
     found = store.locked(lambda: list(checks), recover=False)
     for record in commits.values():
@@ -54,7 +53,7 @@ def segments(store: Store) -> list[str]:
     return [*found, layout.journal]
 
 
-def _journal(store: Store, commits: dict[str, Record]) -> Iterator[str]:
+def _journal(store: Store, commits: dict[str, records.Record]) -> Iterator[str]:
     layout, last = store.layout, store.journal.last_commit()
     if not os.path.exists(layout.journal):
         yield f"{STATE_DIR}/journal is missing"
@@ -80,7 +79,7 @@ def _journal(store: Store, commits: dict[str, Record]) -> Iterator[str]:
         yield f"commit {last.txn_id} was interrupted; `shadowfs recover` finishes it"
 
 
-def _folders(store: Store, commits: dict[str, Record]) -> Iterator[str]:
+def _folders(store: Store, commits: dict[str, records.Record]) -> Iterator[str]:
     layout = store.layout
     for txn_id in layout.ids("history"):
         folder = layout.folder("history", txn_id)

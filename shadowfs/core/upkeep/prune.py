@@ -58,14 +58,13 @@ def beyond(store: Store, limits: Limits, *, kept: bool) -> list[str]:
     if kept:
         # History that has outlived its record is there only for a displaced save.
         orphans = before.intersection(layout.ids("history")) - recorded
-        _prune_folders(store, limits, [("history", txn_id) for txn_id in orphans])
-        _prune_folders(store, limits, [("kept", txn_id) for txn_id in layout.ids("kept")])
+        _prune_folders(limits, [layout.folder("history", txn_id) for txn_id in orphans])
+        _prune_folders(limits, [layout.folder("kept", txn_id) for txn_id in layout.ids("kept")])
     retention.remove_leftovers(store)
     return sorted(before - {*layout.ids("history"), *layout.ids("kept")})
 
 
-def _prune_folders(store: Store, limits: Limits, chosen: list[tuple[str, str]]) -> None:
-    found = [store.layout.folder(*each) for each in chosen]
+def _prune_folders(limits: Limits, found: list[str]) -> None:
     # The ctime is that of the move here. The mtime may be far older, as for a rejected proposal.
     dated = [(info.st_ctime, each) for each in found if (info := fingerprint.lstat(each))]
     size = 0

@@ -39,16 +39,14 @@ def displaced(store: Store, record: Record) -> list[str]:
     return found
 
 
-def age_out(store: Store, record: Record) -> bool:
+def age_out(store: Store, record: Record) -> None:
     """Remove a commit's before-images, unless one of them holds something found nowhere else."""
     folder = store.layout.folder("history", record["id"])
-    if not os.path.isdir(folder) or folders.held_for(folder):
-        return False
-    if saves := displaced(store, record):
-        folders.hold(folder, saves)
-        return False
-    folders.discard(folder)
-    return True
+    if os.path.isdir(folder) and not folders.held_for(folder):
+        if saves := displaced(store, record):
+            folders.hold(folder, saves)
+        else:
+            folders.discard(folder)
 
 
 def sweep(store: Store) -> None:

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from shadowfs.core.staging.shadow import peek
 from shadowfs.core.store import epochs, records
-from shadowfs.core.store.records import Record
 from shadowfs.core.store.store import Store
 from shadowfs.effects import ledger
 from shadowfs.effects.frontier.common import Blocked, Holder, Overtaken
@@ -131,7 +130,7 @@ class LocalFrontier:
         oldest = min(oldest, self._highest - _RECENT_EPOCHS)
         dropped = [mark for mark in self._marks.values() if mark.epoch <= oldest]
         floor = max([self._floor, *dropped], key=lambda mark: mark.epoch)
-        kept: list[Record] = [
+        kept: list[records.Record] = [
             {"t": "mark", "who": mark[:3], "scopes": [scope]}
             for scope, mark in self._marks.items()
             if mark.epoch > oldest
@@ -176,12 +175,12 @@ class LocalFrontier:
             os.lseek(fd, 0, os.SEEK_SET)
             self._catch_up(fd, os.fstat(fd).st_size)
 
-    def _append(self, fd: int, record: Record) -> None:
+    def _append(self, fd: int, record: records.Record) -> None:
         records.append(fd, self._size, line := records.encode(record))
         self._size += len(line)
         self._apply(record)
 
-    def _apply(self, record: Record) -> None:
+    def _apply(self, record: records.Record) -> None:
         if record["t"] == "release":
             self._claims.pop(record["id"], None)
         elif record["t"]:
@@ -195,7 +194,7 @@ class LocalFrontier:
                 self._floor, self._compacted = who, record["bytes"]
 
 
-def _release(txn_id: str) -> Record:
+def _release(txn_id: str) -> records.Record:
     return {"t": "release", "id": txn_id}
 
 

@@ -39,9 +39,8 @@ class Body:
                 return _parse(self._chunks[0])
             self._chunks.append(await self._next())
             size += len(self._chunks[-1])
-        raise HTTPException(
-            413, f"the body is over {MAX_BYTES >> 20} MiB; write so large a file on the host"
-        )
+        detail = f"the body is over {MAX_BYTES >> 20} MiB; write so large a file on the host"
+        raise HTTPException(413, detail)
 
     async def salvage(self, *, drain: bool) -> dict[str, Any]:
         """As much of a refused body as can be made out.

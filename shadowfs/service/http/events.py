@@ -76,9 +76,8 @@ async def event_stream(
     given = after if last_event_id is None else last_event_id
     start = await request.in_thread(partial(request.viewer.start_id, given))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(
-        _stream(request, start, event_types), 200, headers, "text/event-stream"
-    )
+    stream = _stream(request, start, event_types)
+    return StreamingResponse(stream, 200, headers, "text/event-stream")
 
 
 async def _stream(request: AgentRequest, last_id: int, types: str) -> AsyncIterator[str]:

@@ -23,12 +23,7 @@ Endpoint = Callable[..., Any]
 Limit = Annotated[int | None, Query(ge=0, le=1 << 31, description="Give at most this many.")]
 Within = Annotated[str | None, Query(description="Work inside this transaction.")]
 
-_SAFEGUARDS = {
-    "txn": "txn_id",
-    "txnid": "txn_id",
-    "transactionid": "txn_id",
-    "ifmatch": "if_match",
-}
+_SAFEGUARDS = {"txn": "txn_id", "txnid": "txn_id", "transactionid": "txn_id", "ifmatch": "if_match"}
 _FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": replies.Failure, "description": "Refused; `detail` says why."},
     503: {"model": replies.Failure, "description": "The workspace is busy, full or damaged."},
@@ -114,16 +109,13 @@ class _Route(APIRoute):
 
 async def _refuse(request: AgentRequest, body: Body, op_type: str, why: str) -> None:
     """An operation that never reached its route must stop the commit like any other."""
-    in_url = {
-        n: v for n, v in request.query_params.items() if request.method == "DELETE" or n == "txn_id"
-    }
+    query = request.query_params
+    in_url = {n: v for n, v in query.items() if request.method == "DELETE" or n == "txn_id"}
     in_url.update(request.path_params)
     fields = await body.salvage(drain="txn_id" not in in_url) | in_url
     if isinstance(txn_id := fields.get("txn_id"), str):
-        params = fields.get("params", fields)
-        await request.in_thread(
-            partial(request.caller.refuse, txn_id, fields.get("op_type", op_type), params, why)
-        )
+        op_type, params = fields.get("op_type", op_type), fields.get("params", fields)
+        await request.in_thread(partial(request.caller.refuse, txn_id, op_type, params, why))
 
 
 def _endpoint(function: Endpoint) -> Endpoint:
@@ -168,13 +160,12 @@ class Routes:
         def add(function: Endpoint) -> Endpoint:
             endpoint: Any = _endpoint(function)
             endpoint.stages = stages
-            self._routes.append((path, endpoint, settings | {"operation_id": function.__name__}))
+            named = {"operation_id": function.__name__, "tags": [self._tag]}
+            self._routes.append((path, endpoint, settings | named))
             return function
 
         return add
 
     def add_to(self, app: FastAPI) -> None:
         for path, endpoint, settings in self._routes:
-            app.router.add_api_route(
-                path, endpoint, tags=[self._tag], route_class_override=_Route, **settings
-            )
+            app.router.add_api_route(path, endpoint, route_class_override=_Route, **settings)

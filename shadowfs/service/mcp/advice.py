@@ -45,10 +45,8 @@ def short_diff(old: bytes | None, new: bytes | None) -> list[str]:
     change = patch.FileChange(patch.Side("f", 0o100644, old), patch.Side("f", 0o100644, new))
     _, marker, hunks = patch.render([change]).partition("\n@@")
     lines = (marker + hunks).split("\n")[1:-1]
-    shown = [
-        line if len(line) <= _DIFF_WIDTH else f"{line[:_DIFF_WIDTH]}..."
-        for line in lines[:_DIFF_LINES]
-    ]
+    first = lines[:_DIFF_LINES]
+    shown = [line if len(line) <= _DIFF_WIDTH else f"{line[:_DIFF_WIDTH]}..." for line in first]
     return shown + [f"({len(lines) - len(shown)} more lines)"] * (len(lines) > len(shown))
 
 

@@ -1,6 +1,5 @@
 """A `Caller` that refuses to change a file which is newer than its client last saw it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -76,7 +75,9 @@ class Client(Caller):
         def checked() -> Reply:
             path = files.resolve(params["path"], follow=op_type in _WRITES)
             to = files.resolve(params["to"], follow=False) if op_type == "fs_rename" else None
-            going = [path, *self._known_below(txn, path)] if op_type in _REMOVES else []
+            going = []
+            if op_type in _REMOVES:
+                going = [path, *filter(Files(txn).has, self._seen.below(path, txn.id))]
             for each in [*(going or [path]), *([] if to is None else [to])]:
                 self._require_current(txn, each)
             known = {each: self._seen.version(each, _holder(txn, each)) for each in going}
@@ -94,9 +95,6 @@ class Client(Caller):
             return reply
 
         return TransactionControl(txn).locked(checked)
-
-    def _known_below(self, txn: Transaction, directory: str) -> Iterator[str]:
-        return (path for path in self._seen.below(directory, txn.id) if Files(txn).has(path))
 
     def _require_current(self, txn: Transaction, path: str) -> None:
         seen, holder, warning = self._seen, _holder(txn, path), (txn.id, path)

@@ -42,9 +42,8 @@ class Read(Paged, tool="fs_read", read_only=True):
         with suppress(UnicodeDecodeError):
             if is_text(file.data):
                 return file.data.decode()
-        raise InvalidValue(
-            f'{file.path} ({len(file.data)} bytes) is not UTF-8 text. Pass encoding="base64".'
-        )
+        cause = f'{file.path} ({len(file.data)} bytes) is not UTF-8 text. Pass encoding="base64".'
+        raise InvalidValue(cause)
 
 
 class List(Tool, tool="fs_list", read_only=True):
