@@ -2,7 +2,10 @@
 
 import ctypes
 import os
+import shutil
+import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -41,7 +44,7 @@ def _enter():
 
 
 def with_mounts(function):
-    """Call a function in a child that may use `tmpfs` and `bind`, or skip the test."""
+    """Call a function in a child that may use the mounts below, or skip the test."""
     if sys.platform != "linux":
         pytest.skip("mount namespaces need Linux")
 
@@ -68,3 +71,49 @@ def resize(target, options):
 
 def bind(source, target):
     _mount(source, target, "", _BIND)
+
+
+def overlay(lower, target):
+    """As a container sees its image: a directory of the lower layer cannot be renamed."""
+    upper, work = Path(f"{target}.upper"), Path(f"{target}.work")
+    for directory in (Path(target), upper, work):
+        directory.mkdir()
+    options = f"lowerdir={lower},upperdir={upper},workdir={work},userxattr"
+    _mount("overlay", target, "overlay", 0, options)
+
+
+def _program(name, *arguments):
+    if os.geteuid() != 0 or shutil.which(name) is None:
+        raise Unavailable(f"it needs root and {name}")
+    done = subprocess.run([name, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise Unavailable(done.stderr)
+    return done.stdout.strip()
+
+
+@contextmanager
+def _fuse(program, source, target):
+    """Its daemon would keep the namespace alive, so it is unmounted."""
+    Path(target).mkdir(exist_ok=True)
+    _program(program, source, target)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", target], check=True)
+
+
+def bindfs(source, target):
+    return _fuse("bindfs", source, target)
+
+
+@contextmanager
+def exfat(target):
+    with open(image := f"{target}.image", "wb") as file:
+        file.truncate(16 << 20)
+    _program("mkfs.exfat", image)
+    device = _program("losetup", "--find", "--show", image)
+    try:
+        with _fuse("mount.exfat-fuse", device, target):
+            yield
+    finally:
+        subprocess.run(["losetup", "--detach", device], check=True)

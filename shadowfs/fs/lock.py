@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from shadowfs.errors import LockTimeout
-from shadowfs.fs import osfs
+from shadowfs.fs import mounts, osfs
 
 with suppress(ImportError):  # Opening a workspace reports an unsupported platform.
     import fcntl
@@ -22,6 +22,7 @@ Busy = Callable[[float], str]  # Says who holds a lock, after a wait of so many 
 Hook = Callable[[int], None]  # Takes the locked descriptor.
 
 _descriptors: set[int] = set()
+_originals: dict[int, int] = {}  # Stands in for a descriptor from its locking to `unlock`.
 _locks: weakref.WeakValueDictionary[str, Lock] = weakref.WeakValueDictionary()
 _registry = threading.Lock()
 
@@ -33,6 +34,7 @@ def _after_fork() -> None:
         with suppress(OSError):
             os.close(fd)
     _descriptors.clear()
+    _originals.clear()
     _locks.clear()
     _registry = threading.Lock()
 
@@ -41,15 +43,27 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def _lockable(fd: int) -> int:
+    """A mount that mirrors a directory has locks of its own, so lock the file that it mirrors."""
+    if fd not in _originals and (path := mounts.original(fd)) is not None:
+        # Either it has moved, and its lock guards nothing, or this user has only the mirror.
+        with suppress(FileNotFoundError, PermissionError):
+            _originals[fd] = osfs.open_to_read(path)
+            register(_originals[fd])
+    return _originals.get(fd, fd)
+
+
 def try_lock(fd: int, *, shared: bool = False) -> bool:
     try:
-        fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        fcntl.flock(_lockable(fd), (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
 
 
 def unlock(fd: int) -> None:
+    if (original := _originals.pop(fd, None)) is not None:
+        release(original)
     fcntl.flock(fd, fcntl.LOCK_UN)
 
 
@@ -68,7 +82,7 @@ def acquire(fd: int, wait: float) -> bool:
         return False
     # flock has no timeout, and polling is slow and unfair. So a thread blocks on a duplicate,
     # which shares the lock; if we have given up by then, closing it lets go at once.
-    twin = os.dup(fd)
+    twin = os.dup(_lockable(fd))
     _descriptors.add(twin)
     granted = threading.Event()
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ _ACCESS_ACL = "system.posix_acl_access"
 _DEFAULT_ACL = "system.posix_acl_default"
 # These vouch for the old bytes, so writing a file in place drops them as well.
 _BOUND_TO_CONTENT = {"security.capability", "security.ima", "security.evm"}
+_MACOS_FLAGS = {stat.UF_HIDDEN: "hidden", stat.UF_NODUMP: "nodump"}
 _NOT_ALLOWED = {errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 
@@ -21,15 +23,34 @@ class Inherited(NamedTuple):
 
     gid: int | None
     acl: bytes | None
+    macos_acl: bool = False  # Whether it has entries to hand down, which new files do not get.
 
 
 def umask() -> int:
     # os.umask can only be read by setting it, which other threads would notice.
     with suppress(OSError, IndexError):
         return int(osfs.read("/proc/self/status").split(b"Umask:")[1].split()[0], 8)
+    if not osfs.simulated():
+        with suppress(OSError):
+            return _umask_of_new_file()
     mask = os.umask(0o077)
     os.umask(mask)
     return mask
+
+
+def _umask_of_new_file() -> int:
+    import tempfile
+
+    fd = osfs.create(path := f"{tempfile.gettempdir()}/shadowfs-{os.urandom(8).hex()}", 0o777)
+    try:
+        osfs.unlink(path)
+        return 0o777 & ~os.fstat(fd).st_mode
+    finally:
+        os.close(fd)
+
+
+def _is_macos() -> bool:
+    return sys.platform == "darwin"
 
 
 def make_private(path: str) -> None:
@@ -68,11 +89,17 @@ def carry(source: str, path: str, current: os.stat_result) -> list[str]:
             if error.errno not in _NOT_ALLOWED:
                 raise
             lost.append(f"attribute {name}")
+    if _is_macos():
+        flags = getattr(info, "st_flags", 0) or 0
+        lost += [f"flag {name}" for flag, name in _MACOS_FLAGS.items() if flags & flag]
+        lost += ["ACL"] if native.macos_acl(source) else []
     return lost
 
 
 def inherited_from(directory: str) -> Inherited:
     info = os.lstat(directory)
+    if _is_macos():  # There, every directory hands down its group.
+        return Inherited(info.st_gid, None, "_inherit" in native.macos_acl(directory))
     has_acl = _DEFAULT_ACL in native.listxattr(directory)
     return Inherited(
         info.st_gid if info.st_mode & stat.S_ISGID else None,
@@ -96,7 +123,7 @@ def inherit(parent: Inherited, path: str, mode: int, *, directory: bool) -> int:
         mode = stat.S_IMODE(os.lstat(path).st_mode) & (0o777 if directory else 0o666)
     if parent.gid is not None:
         _allowed_chown(path, -1, parent.gid)
-        if directory:
+        if directory and not _is_macos():
             mode |= stat.S_ISGID
     return mode
 

@@ -18,6 +18,9 @@ _LOCAL_FILE_SYSTEMS = {
 }
 _SYNC_FILE_RANGE_WRITE = 2
 _XATTR_NOFOLLOW = 1
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_STATX_FORCE_SYNC = -100, 0x100, 0x2000
+_STATX_BASIC_STATS = 0x7FF
+_ACL_TYPE_EXTENDED = 0x100
 
 
 @cache
@@ -37,6 +40,30 @@ def checked(result: int, path: str | None = None) -> int:
 def _syncfs_reports_errors() -> bool:
     major, minor = os.uname().release.partition("-")[0].split(".")[:2]
     return (int(major), int(minor)) >= (5, 8)
+
+
+def refresh(path: str) -> None:
+    """Make Linux ask the file system about a path, whatever it has cached."""
+    if (statx := getattr(libc(), "statx", None)) is not None:
+        flags, answer = _AT_SYMLINK_NOFOLLOW | _AT_STATX_FORCE_SYNC, (ctypes.c_uint64 * 32)()
+        result = statx(_AT_FDCWD, os.fsencode(path), flags, _STATX_BASIC_STATS, answer)
+        if ctypes.get_errno() in (errno.ENOENT, errno.ENOTDIR):
+            checked(result, path)
+
+
+def macos_acl(path: str) -> str:
+    """A file's ACL as text, which is empty if it has none. macOS lists none among the xattrs."""
+    if not isinstance(os, type(sys)):  # pyfakefs: the path means nothing to the kernel.
+        return ""
+    get, to_text = libc().acl_get_link_np, libc().acl_to_text
+    get.restype = to_text.restype = ctypes.c_void_p
+    if not (acl := ctypes.c_void_p(get(os.fsencode(path), _ACL_TYPE_EXTENDED))):
+        return ""
+    text = ctypes.c_void_p(to_text(acl, None))
+    found = os.fsdecode(ctypes.string_at(text)) if text else ""
+    for each in filter(None, (text, acl)):
+        libc().acl_free(each)
+    return found
 
 
 def can_syncfs(fd: int) -> bool:

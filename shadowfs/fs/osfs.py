@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
 
-from shadowfs.fs import native
+from shadowfs.fs import mounts, native
 
 with suppress(ImportError):  # Opening a workspace reports an unsupported platform.
     import fcntl
@@ -43,6 +43,7 @@ CHUNK = 1 << 20
 # syncfs also waits for other programs' data, so it only pays for a large batch.
 _SYNCFS_FROM = 32
 _FICLONE = 0x40049409
+_NO_FULL_FSYNC = {errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY}
 _NO_LINKS = {errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS}
 
 
@@ -126,12 +127,17 @@ def utime(path: str, mtime_ns: int) -> None:
 setxattr, removexattr, syncfs = native.setxattr, native.removexattr, native.syncfs
 
 
-def fsync(fd: int) -> None:
+def fsync(fd: int, whole_drive: bool = True) -> None:
+    """On macOS the data stays in the drive's cache, until a call with `whole_drive` empties it."""
     # A failed fsync may have dropped the dirty pages, so no caller ever tries it again.
-    if sys.platform == "darwin" and not simulated():
-        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
-    else:
-        os.fsync(fd)
+    if sys.platform == "darwin" and whole_drive and not simulated():
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in _NO_FULL_FSYNC:  # As on SMB, where nothing was tried.
+                raise
+    os.fsync(fd)
 
 
 @contextmanager
@@ -221,6 +227,7 @@ def same_mount(one: str, other: str) -> bool:
 
 
 def read(path: str) -> bytes:
+    mounts.refresh(path)
     with open(path, "rb") as file:
         return file.read()
 
@@ -315,6 +322,7 @@ def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = 
     written with `start`.
     """
     real = sys.platform == "linux" and not simulated()
+    macos = sys.platform == "darwin" and not simulated()
     if real and anchor is not None and len(paths) >= _SYNCFS_FROM and native.can_syncfs(anchor):
         syncfs(anchor)
         return
@@ -322,11 +330,16 @@ def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = 
         for path in paths:
             with suppress(PermissionError), closing(open_to_read(path)) as fd:
                 native.start_writeback(fd)
-    for path in paths:
+    # What cannot be opened goes first, so that the last fsync can empty the drive's cache for all.
+    in_order = sorted(paths, key=lambda path: os.access(path, os.R_OK)) if macos else paths
+    for number, path in enumerate(in_order, 1):
         try:
             fd = open_to_read(path)
         except PermissionError:
             os.sync()  # The only way to flush what its owner may not open.
             continue
         with closing(fd):
-            fsync(fd)
+            if macos and number < len(paths):
+                fsync(fd, False)
+            else:
+                fsync(fd)

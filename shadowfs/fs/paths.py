@@ -6,6 +6,7 @@ parents. The root itself is the empty string.
 
 import errno
 import os
+import sys
 from collections.abc import Callable, Iterator
 
 from shadowfs.errors import PathError
@@ -15,8 +16,9 @@ PathArg = str | os.PathLike[str]
 
 _MAX_LINKS = 40
 _MAX_NAME = 255
+PATH_MAX = 1024 if sys.platform == "darwin" else 4096
 # Leaves room under PATH_MAX for the same path inside a shadow directory.
-_MAX_PATH = 4000
+_MAX_PATH = PATH_MAX - 96
 
 
 def join(parent: str, name: str) -> str:

@@ -2,16 +2,22 @@
 
 import os
 import stat
+import time
 import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
 
 from shadowfs.errors import PathError
-from shadowfs.fs import fingerprint, osfs, paths
+from shadowfs.fs import fingerprint, mounts, osfs, paths
 from shadowfs.fs.fingerprint import Fingerprint
 from shadowfs.fs.paths import STATE_DIR
 
+_SECOND = 10**9
 
-def fold(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()
+
+def _fold(name: str) -> str:
+    """Equal for names that some file system may take for one. Which it does, only it can say."""
+    return unicodedata.normalize("NFD", name).upper().casefold()
 
 
 class Tree:
@@ -21,13 +27,18 @@ class Tree:
         self.root = root
         self.folds_case = os.path.exists(f"{root}/{STATE_DIR}/FORMAT")
         self._spellings: dict[str, tuple[int, frozenset[str]]] = {}
+        self._same_names: dict[tuple[str, str], bool] = {}
 
     def full(self, path: str) -> str:
         return f"{self.root}/{path}" if path else self.root
 
     def lstat(self, path: str) -> os.stat_result | None:
         """The caller knows that the path's parents are real directories."""
-        info = fingerprint.lstat(self.full(path))
+        try:
+            mounts.refresh(full := self.full(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        info = fingerprint.lstat(full)
         if info is not None and self.folds_case and not self._spelled_exactly(path):
             return None
         return info
@@ -39,15 +50,45 @@ class Tree:
             return []
         return [name for name in names if not paths.is_reserved(name)]
 
+    def spelling(self, name: str, among: Iterable[str]) -> str:
+        """The one of some names that the file system takes `name` for, or else `name`."""
+        folded = _fold(name)
+        alike = (own for own in among if _fold(own) == folded)
+        return next((own for own in alike if self._same_name(name, own)), name)
+
+    def same_path(self, one: str, other: str) -> bool:
+        if not self.folds_case or _fold(one) != _fold(other):
+            return one == other
+        return all(map(self._same_name, one.split("/"), other.split("/")))
+
+    def _same_name(self, one: str, other: str) -> bool:
+        """For names that fold alike. exFAT tells ß from ss, for one, and APFS does not."""
+        if one == other or (one + other).isascii():
+            return True
+        if (one, other) not in self._same_names:
+            probe = self.full(f"{STATE_DIR}/names.{os.urandom(4).hex()}.tmp")
+            try:
+                osfs.mkdir(probe)
+                osfs.write_new(f"{probe}/{one}", b"")
+                self._same_names[one, other] = os.path.lexists(f"{probe}/{other}")
+            except OSError:
+                return False  # The safe guess: if it is wrong, the commit finds a conflict.
+            finally:
+                with suppress(OSError):
+                    osfs.remove_tree(probe)
+        return self._same_names[one, other]
+
     def _spelled_exactly(self, path: str) -> bool:
-        if not path or paths.is_internal(path):
+        if not path or paths.within(path, STATE_DIR):
             return True
         directory, _, name = path.rpartition("/")
         changed = os.lstat(self.full(directory)).st_mtime_ns
         seen, names = self._spellings.get(directory, (0, frozenset()))
         if seen != changed or name not in names:
             names = frozenset(self.names(directory))
-            self._spellings[directory] = changed, names
+            # Where dates are whole seconds, a recent one may stay as it is at the next change.
+            if changed % _SECOND or time.time_ns() - changed > 2 * _SECOND:
+                self._spellings[directory] = changed, names
         return name in names
 
     def refuse_nested_workspace(self, directory: str) -> None:

@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import re
 import sys
 from collections.abc import Callable
 
@@ -11,7 +10,7 @@ from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.view import REMOVED, View
 from shadowfs.core.staging.write import new_directory
 from shadowfs.core.store.layout import Layout
-from shadowfs.fs import metadata, native, osfs, paths
+from shadowfs.fs import metadata, mounts, native, osfs, paths
 from shadowfs.fs.fingerprint import DIR, SPECIAL
 from shadowfs.fs.tree import TreeScan
 from shadowfs.git import index
@@ -20,6 +19,7 @@ from shadowfs.run.layer import OVERLAY, Layer
 _NEW_MOUNTS, _NEW_USERS = 0x00020000, 0x10000000
 _RECURSIVE_SLAVE = 0x4000 | 0x80000
 _SET_DUMPABLE = 4
+_CAP_SYS_ADMIN = 1 << 21
 # Relative to the run's folder, so that no comma or colon in the root's name needs escaping.
 # `volatile` spares the command's exit a flush of the whole file system; the commit flushes.
 _OPTIONS = (
@@ -38,16 +38,19 @@ def obstacle(layout: Layout, folder: str) -> str | None:
     try:
         osfs.setxattr(folder, "user.shadowfs", b"")
         osfs.whiteout(f"{folder}/probe")
-        mounts = osfs.read("/proc/self/mountinfo").splitlines()
+        points = [mount.point for mount in mounts.table()]
+        powers = int(osfs.read("/proc/self/status").split(b"CapEff:")[1].split()[0], 16)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise
         needs = "/proc, and a file system with user xattrs that is not an overlay itself"
         return f"it needs {needs} ({error.strerror})"
-    for line in mounts:
-        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
-        if os.fsdecode(point).startswith(layout.root + "/"):
-            return f"{os.fsdecode(point)} is a mount point, which an overlay would hide"
+    # In a user namespace, root would lose its power over other users' files.
+    if os.geteuid() == 0 and not powers & _CAP_SYS_ADMIN:
+        return "root lacks CAP_SYS_ADMIN here"
+    for point in points:
+        if point.startswith(layout.root + "/"):
+            return f"{point} is a mount point, which an overlay would hide"
     return None
 
 
@@ -87,13 +90,19 @@ def child_setup(layer: Layer, root: str) -> Callable[[], None]:
     target = os.fsencode(root)
 
     def write_proc(name: str, text: str) -> None:
-        fd = os.open(f"/proc/self/{name}", os.O_WRONLY)
-        os.write(fd, text.encode())
-        os.close(fd)
+        fd = os.open(path := f"/proc/self/{name}", os.O_WRONLY)
+        try:
+            os.write(fd, text.encode())
+        except OSError as error:
+            error.filename = path
+            raise
+        finally:
+            os.close(fd)
 
     def enter() -> None:
-        # Root needs no user namespace, and would lose its power over other users' files in one.
-        if uid != 0 or unshare(_NEW_MOUNTS) != 0:
+        if uid == 0:
+            native.checked(unshare(_NEW_MOUNTS), "a mount namespace")
+        else:
             prctl(_SET_DUMPABLE, 1, 0, 0, 0)  # After a setuid, /proc/self would be root's.
             native.checked(unshare(_NEW_MOUNTS | _NEW_USERS), "a user namespace")
             write_proc("setgroups", "deny")

@@ -17,6 +17,7 @@ from shadowfs.core.staging.read import committed_reader
 from shadowfs.core.staging.shadow import Shadow, open_shadow
 from shadowfs.core.staging.state import Options
 from shadowfs.core.staging.view import Rights, View
+from shadowfs.core.store import lower_layer
 from shadowfs.core.store.layout import Layout
 from shadowfs.core.store.store import Store
 from shadowfs.core.upkeep import overview, retention
@@ -42,6 +43,7 @@ class Engine:
     ) -> None:
         layout = Layout(root)
         layout.ensure()
+        lower_layer.lift(layout)
         self.store = Store(layout, durable=durable)
         self.background = Background(self.store)
         self.closed = False

@@ -113,10 +113,14 @@ class PreparedPlan:
             self._carry(path, node.origin, full, info)
         elif not internal:
             parent = self._inherited_from(paths.parent(path))
+            if parent.macos_acl:
+                self.warnings.append(f"{path} does not inherit its directory's ACL")
             mode = metadata.inherit(parent, full, node.mode, directory=node.kind == DIR)
             state = state._replace(mode=mode) if node.inherits else state
         if fingerprint.mode_of(os.lstat(full)) != shadow_mode(state):
             metadata.set_mode(full, shadow_mode(state))
+            if ((now := fingerprint.mode_of(os.lstat(full))) ^ shadow_mode(state)) & 0o777:
+                return state._replace(mode=now)  # This file system has no modes.
         return state
 
     def refresh(self, steps: Sequence[Step], seen: Mapping[str, Fingerprint]) -> None:

@@ -9,7 +9,7 @@ from shadowfs.core.promotion.blobs import LOG
 from shadowfs.core.staging import ownership
 from shadowfs.core.staging.shadow import Shadow, open_shadow
 from shadowfs.core.staging.state import Options, Phase, TransactionState
-from shadowfs.core.store import clock, epochs
+from shadowfs.core.store import census, clock, epochs
 from shadowfs.core.store.store import Store
 from shadowfs.errors import LockTimeout
 from shadowfs.fs import osfs
@@ -29,6 +29,7 @@ def begin(store: Store, options: Options, *, queued: bool, epoch: int | None = N
     try:
         ownership.take(shadow.folder)
         shadow.start(state)
+        census.take(store.tree, shadow.folder)
         if options.detached and not queued:
             ownership.release(shadow.folder)
     except BaseException:
@@ -47,6 +48,7 @@ def admit(store: Store, shadow: Shadow) -> None:
         if last and os.path.exists(f"{store.layout.folder('history', last)}/{LOG}"):
             store.locked(lambda: None)
         shadow.update(_starting_now(store, shadow.state.to(Phase.OPEN)))
+        census.take(store.tree, shadow.folder)
         if shadow.options.detached:
             ownership.release(shadow.folder)
 

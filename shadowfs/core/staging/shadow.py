@@ -19,7 +19,7 @@ from shadowfs.core.store import folders, pack, records
 from shadowfs.core.store.records import Record
 from shadowfs.core.store.store import Store
 from shadowfs.errors import RecoveryError, WayOut
-from shadowfs.fs import lock, osfs
+from shadowfs.fs import lock, mounts, osfs
 
 _OP = b'{"t":"op"'
 _EAGER_FILES = 8
@@ -105,6 +105,7 @@ class Shadow:
     def catch_up(self, fd: int) -> None:
         """Read what others have logged. Call this on taking the lock."""
         try:
+            mounts.refresh(self.locate(LOG))
             size = os.stat(self.locate(LOG)).st_size  # By name: it may have closed while we waited.
         except FileNotFoundError:
             raise Gone from None

@@ -10,12 +10,12 @@ from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.entries import GONE, Base, Node
 from shadowfs.core.staging.real_paths import RealPaths, blob_of
 from shadowfs.core.staging.shadow import Shadow
-from shadowfs.core.store import clock, pack
+from shadowfs.core.store import census, clock, pack
 from shadowfs.core.store.store import Store
 from shadowfs.errors import PathError
 from shadowfs.fs import fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL
-from shadowfs.fs.tree import TreeScan, fold
+from shadowfs.fs.tree import TreeScan
 from shadowfs.text.encoding import is_text
 
 REMOVED = Node(GONE)
@@ -115,8 +115,7 @@ class View:
 
         def step(directory: str, name: str, last: bool) -> tuple[str, str | None]:
             if self.tree.folds_case and self.get(paths.join(directory, name)) is None:
-                folded = fold(name)
-                name = next((own for own in self.names(directory) if fold(own) == folded), name)
+                name = self.tree.spelling(name, self.names(directory))
             node = self.get(path := paths.join(directory, name))
             if node is not None and node.kind == LINK and (follow or not last):
                 self.followed.append(path)
@@ -199,6 +198,8 @@ class View:
         seen, data = fingerprint.take(self.tree.full(path), real, limit)
         stale = clock.changed_since(self.store.layout, seen.ctime, state.stamp)
         stale = stale or (label is None and self._was_removed(path, absent=real is None))
+        if label is None and not stale:
+            stale = census.is_newcomer(self.tree, self.shadow.folder, path, real)
         copy = known.copy if known and known.state == seen.state else None
         if copy is None and data is not None and is_text(data):
             if keep or self.shadow.options.detached:

@@ -13,7 +13,6 @@ from shadowfs.core.staging.view import REMOVED, View
 from shadowfs.errors import InvalidValue, PathError
 from shadowfs.fs import metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL, mode_of
-from shadowfs.fs.tree import fold
 
 
 class Stager:
@@ -177,7 +176,7 @@ class Stager:
 
     def symlink(self, given: object, target: object) -> None:
         text = paths.text_of(target)
-        if len(os.fsencode(text)) > 4095:
+        if len(os.fsencode(text)) >= paths.PATH_MAX:
             raise paths.os_error(errno.ENAMETOOLONG, text[:80])
         if self.view.get(path := self.locate(given, follow=False)) is not None:
             raise paths.os_error(errno.EEXIST, path)
@@ -239,7 +238,7 @@ class Stager:
         moving = self._removable(old)
         respelled = paths.join(paths.parent(new), os.path.basename(paths.text_of(destination)))
         if old == new:
-            if respelled == old or not view.tree.folds_case or fold(respelled) != fold(old):
+            if respelled == old or not view.tree.same_path(respelled, old):
                 return
             new = respelled
         if paths.within(new, old):
@@ -261,7 +260,7 @@ class Stager:
             view.put(new, REMOVED)
         # Where both names are one file, the old must go first. Otherwise it goes last, so that
         # a failure half way loses nothing that a program wrote through path().
-        same = view.tree.folds_case and fold(old) == fold(new)
+        same = view.tree.same_path(old, new)
         self._remove(moving if same else [])
         for path, node in moved:
             view.put(path, node)

@@ -1,5 +1,6 @@
 """What is done to a transaction's directory as a whole: flush, hold, finish and discard it."""
 
+import errno
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -66,6 +67,15 @@ def drop_links(folder: str) -> None:
 def discard(folder: str) -> None:
     """Remove a closed transaction's directory. It is hidden first, so no half of it is seen."""
     hidden = f"{os.path.dirname(folder)}/.{os.path.basename(folder)}"
-    with suppress(FileNotFoundError):
+    try:
         osfs.replace(folder, hidden)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # It is in an overlay's lower layer. Without its log, no half of it can be reopened.
+        osfs.remove_tree(f"{folder}/{LOG}")
+        osfs.flush([folder])
+        osfs.remove_tree(folder)
     osfs.remove_tree(hidden)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from shadowfs.core.store import records
 from shadowfs.core.store.layout import Layout, segment_header
 from shadowfs.errors import RecoveryError, WayOut
-from shadowfs.fs import osfs
+from shadowfs.fs import mounts, osfs
 
 SEGMENT_BYTES = 256 << 10
 # Retention drops whole segments, so one must not cover too many before-images or too long a time.
@@ -55,6 +55,7 @@ class Journal:
 
     def token(self) -> tuple[int, int, int]:
         """Something that changes whenever the journal does."""
+        mounts.refresh(self._layout.journal)
         info = os.stat(self._layout.journal)
         return info.st_ino, info.st_size, info.st_mtime_ns
 
@@ -99,6 +100,7 @@ class Journal:
 
     def last_commit(self) -> LastCommit | None:
         try:
+            mounts.refresh(self._layout.last_commit)
             with open(self._layout.last_commit, "rb") as file:
                 record = records.decode(file.readline(_HEADER_BYTES))
         except FileNotFoundError:

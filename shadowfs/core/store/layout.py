@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from shadowfs.core.store import records
 from shadowfs.errors import MissingRoot, PathError, RecoveryError, RootIsFile, ShadowError, WayOut
-from shadowfs.fs import lock, metadata, osfs
+from shadowfs.fs import lock, metadata, mounts, osfs
 from shadowfs.fs.paths import STATE_DIR
 
 FORMAT = 1
@@ -40,6 +40,8 @@ class Layout:
         self.epochs = f"{self.state}/epochs"
         self.turn = f"{self.state}/turn"
         self.archive = f"{self.state}/archive"
+        self.lift = f"{self.state}/lift"
+        mounts.note(self.root)
 
     def folder(self, place: str, txn_id: str) -> str:
         """A transaction's directory while it is open, aborting, history or kept."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from shadowfs.core.lifecycle import reaping
-from shadowfs.core.store import folders, records, recovery
+from shadowfs.core.store import folders, lower_layer, records, recovery
 from shadowfs.core.store.journal import LastCommit
 from shadowfs.core.store.layout import FOLDERS, segment_header
 from shadowfs.core.store.store import Store
@@ -32,6 +32,7 @@ def repair(store: Store) -> list[str]:
         layout.write_format()
         done.append(f"wrote {STATE_DIR}/format again")
     layout.ensure()
+    lower_layer.lift(layout)
     return done + store.locked(lambda: list(_Repair(store).run()), recover=False)
 
 
