@@ -1,5 +1,6 @@
 """Three-way merge by lines. It gives a clean result or none."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ class _Change(NamedTuple):
     lines: list[bytes]
     ours: bool
     may_insert: bool  # It may have added lines at either of its edges.
+    only_deletes: bool
+
+    @property
+    def shrinks(self) -> bool:
+        return len(self.lines) < self.end - self.start
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
@@ -36,7 +42,9 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
             for side in {change.ours for change in group}
         ]
         if versions[0] != versions[-1]:
-            return None
+            if (apart := _insertions_apart(lines, group)) is None:
+                return None
+            versions = [_applied(lines, start, end, apart)]
         merged += lines[position:start] + versions[0]
         position = end
     merged += lines[position:]
@@ -50,7 +58,8 @@ def _changes(base: list[bytes], text: bytes, *, ours: bool) -> list[_Change]:
     for start, end, new_start, new_end in cautious_differences(base, lines):
         old, new = base[start:end], lines[new_start:new_end]
         in_doubt = not set(old).isdisjoint(new)
-        changes.append(_Change(start, end, new, ours, in_doubt or len(new) > len(old)))
+        may_insert, only_deletes = in_doubt or len(new) > len(old), Counter(new) < Counter(old)
+        changes.append(_Change(start, end, new, ours, may_insert, only_deletes))
     return changes
 
 
@@ -72,8 +81,41 @@ def _colliding(changes: list[_Change]) -> Iterator[list[_Change]]:
 def _collide(first: _Change, second: _Change) -> bool:
     if first.end != second.start:
         return first.end > second.start
+    # A new line may belong to the one beside it, and mean something else once that is gone.
+    for one, other in ((first, second), (second, first)):
+        if one.may_insert and not one.only_deletes and other.shrinks:
+            return True
     # Where they touch, two insertions have no order, and a line that both added would land twice.
     return (first.may_insert and second.may_insert) or not set(first.lines).isdisjoint(second.lines)
+
+
+def _insertions_apart(base: list[bytes], group: list[_Change]) -> list[_Change] | None:
+    """Two new sections that collide only by the lines they repeat, each put where git would."""
+    placed = [each for change in group if (each := _as_insertion(base, change))]
+    if len(group) != 2 or len(placed) != 2:
+        return None
+    first, second = sorted(placed)
+    around = base[group[0].start : max(change.end for change in group)]
+    # A single line, such as a decorator, may belong to a line that the other side repeats.
+    sections = min(len(first.lines), len(second.lines)) > 1
+    if first.start == second.start or not (sections or b"".join(around).isspace()):
+        return None
+    one, other = set(first.lines), set(second.lines)
+    distinct = one.difference(other, around) and other.difference(one, around)
+    twice = (one & other).difference(around)
+    return [first, second] if distinct and all(line in base for line in twice) else None
+
+
+def _as_insertion(base: list[bytes], change: _Change) -> _Change | None:
+    """The change as one run of new lines, as far down as it can go. None if it is no such run."""
+    old, new = base[change.start : change.end], change.lines
+    if (added := len(new) - len(old)) <= 0:
+        return None
+    same = next((n for n, line in enumerate(old) if line != new[n]), len(old))
+    if old[same:] != new[same + added :]:
+        return None
+    at = change.start + same
+    return change._replace(start=at, end=at, lines=new[same : same + added])
 
 
 def _applied(base: list[bytes], start: int, end: int, changes: list[_Change]) -> list[bytes]:

@@ -29,6 +29,11 @@ LANDING = {
     "a shared deletion among equal lines": ("akxxxb", "Akxxb", "akxxb", "Akxxb"),
     "edits among equal lines": ("xxxxxx", "xAxxxx", "xxxxBx", "xAxxBx"),
     "an edit in a shifted block": ("abcdKLMz", "KLMefghz", "abcdKlMz", "KlMefghz"),
+    "a deletion beside an edit": ("abc", "ac", "abC", "aC"),
+    "a deletion beside one among equal lines": ("abxxc", "axxc", "abxc", "axc"),
+    "an insertion one line from a deletion": ("abcd", "acd", "abcXd", "acXd"),
+    "sections that end alike": ("t1hf", "t1hf2hf", "t1AIhf", "t1AIhf2hf"),
+    "sections among repeated lines": ("hfhfhf", "hf1hfhfhf", "hfhf2hfhf", "hf1hfhf2hfhf"),
     "one side only": ("abc", "abc", "", ""),
 }
 COLLIDING = {
@@ -42,6 +47,14 @@ COLLIDING = {
     "one new line from two adjacent changes": ("abc", "aXbc", "aXc"),
     "an edit of an equal line that may be gone": ("axxxb", "axxb", "axXxb"),
     "an insertion among equal lines that grew": ("axxb", "axxxb", "axYxb"),
+    "an insertion below a deleted line": ("abc", "ac", "abXc"),
+    "an insertion above a deleted line": ("abc", "ac", "aXbc"),
+    "an insertion below a block that shrank": ("abcd", "aBd", "abcXd"),
+    "a line that grew below a deleted one": ("abc", "ac", "abXC"),
+    "an insertion below an equal line that may be gone": ("axxb", "axb", "axxYb"),
+    "sections at one place": ("t1hf", "t1hf2hf", "t1hf3hf"),
+    "sections that share a new line": ("t1hf", "t1hf2Nhf", "t1ANhf"),
+    "a line above one that a new section repeats": ("adf", "adNMdf", "aXdf"),
     "an edit of a line that may have moved": ("abcd", "acbd", "aBcd"),
 }
 
@@ -96,3 +109,19 @@ def test_scattered_changes_to_a_long_file_all_land(variety):
         new = [b"new %d\n" % place] * (rng.randrange(3) if variety > 1 else 1)
         rng.choice([ours, theirs])[place : place + 1] = both[place : place + 1] = new
     assert merged(*map(b"".join, (base, ours, theirs))) == b"".join(both)
+
+
+def test_a_line_is_not_left_under_another_key_when_its_own_is_deleted():
+    base = b"[job]\nname = one\nneeds = alpha\nuser = me\n"
+    ours, theirs = base.replace(b"needs = alpha\n", b""), base.replace(b"ha\n", b"ha\n  beta\n")
+    assert merged(base, ours, theirs) is None
+
+
+@pytest.mark.parametrize("added", [b"### Added\n\n- Export\n\n", b"Yanked.\n"])
+def test_two_additions_to_a_changelog_land_where_they_were_made(added):
+    top, fixes, old = b"# Changes\n\n## 2.0\n\n", b"### Fixed\n\n- Bugs\n\n", b"## 1.0\n"
+    section = b"## 1.1\n\n" + fixes
+    if added.count(b"\n") == 1:  # A single line needs nothing but blank lines to be in doubt.
+        top, fixes, section = top + b"- Bugs\n", b"\n", b"## 1.1\n\n- Speed\n\n"
+    sides = top + fixes + old, top + fixes + section + old, top + added + fixes + old
+    assert merged(*sides) == top + added + fixes + section + old
