@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 
-from shadowfs.adapters import _entries, _models
+from shadowfs.adapters import _entries, _hunks, _models
 from shadowfs.errors import EditError, needs_extra
 from shadowfs.interface.transactions import TransactionControl
 from shadowfs.transaction import Transaction
@@ -79,7 +79,7 @@ def _apply(operation: ApplyPatchOperation, text: str | None) -> str:
     try:
         if text is None:
             return apply_diff("", diff, mode="create")
-        return apply_diff(text, diff.replace("\r\n", "\n"))
+        return _updated(text.split("\n"), diff)
     except ValueError as error:
         way_out = (
             "Start every line of a new file with +."
@@ -87,6 +87,17 @@ def _apply(operation: ApplyPatchOperation, text: str | None) -> str:
             else "Call read_file, and copy the lines around your change exactly."
         )
         raise EditError(f"the diff does not fit {operation.path}. {error}\n{way_out}") from error
+
+
+def _updated(lines: list[str], diff: str) -> str:
+    result: list[str] = []
+    position = 0
+    for start, end, hunk in _hunks.place(lines, diff):
+        # No text has a NUL. As a last line, it tells no lines from one empty line.
+        changed = apply_diff("\n".join([*lines[start:end], "\0"]), hunk)
+        result += lines[position:start] + changed.split("\n")[:-1]
+        position = end
+    return "\n".join(result + lines[position:])
 
 
 def _attempt(work: Callable[[], str], path: str) -> ApplyPatchResult:

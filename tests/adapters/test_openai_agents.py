@@ -106,3 +106,62 @@ def test_a_long_file_comes_in_pages_that_miss_no_line(ws, root):
     first, second = (answer["output"].split("\n") for answer in run(ws.begin(), *calls))
     assert first.pop() == "[There is more: call again with first_line=401.]"
     assert first + second == lines
+
+
+SOURCE = """def one(x):
+    return 1
+
+def two(x):
+    return 1
+
+def two_more(x):
+    return 1
+
+class A:
+    def run(self):
+        return 1
+
+class B:
+    def run(self):
+        return 1
+"""
+TOP, DEEP = "-    return 1\n+    return 2\n", "-        return 1\n+        return 2\n"
+
+
+def test_an_anchor_leads_to_its_own_lines_or_the_diff_fails(ws, root):
+    outcomes = {
+        f"@@ def two\n{TOP}": [5],
+        f"@@ two(x)\n{TOP}": [5],
+        f"@@ def two(x):\n def two(x):\n{TOP}": [5],
+        f"@@ def one\n{TOP}@@ def two_more\n{TOP}": [2, 8],
+        f"@@ class B\n@@ def run\n{DEEP}": [16],
+        f"@@ class A:\n@@     def run(self):\n{DEEP}@@     def run(self):\n{DEEP}": [12, 16],
+        "@@ class B\n-    return 1\n+        return 2\n": [16],
+        "@@ class A\n-    return 1\n+        return 2\n": [12],
+        f"@@ -5,1 +5,1 @@\n{TOP}": [5],
+        f"@@\n{DEEP}*** End of File\n*** End Patch\n": [16],
+        f"@@ def three\n{TOP}": "No line matches this anchor",
+        f"@@ def tw\n{TOP}": "No line matches this anchor",
+        f"@@ def run\n{DEEP}": "fit at lines 12 and 16",
+        f"@@ -4,1 +4,1 @@\n{TOP}": "fit at lines 2 and 5",
+        f"@@ def two(x):\n{TOP}@@ def one(x):\n{TOP}": "in the file's order",
+        f"@@ def two\n{TOP}*** End of File\n{TOP}": "Start each line with",
+    }
+    populate(root, {str(number): SOURCE for number in range(len(outcomes))})
+    with ws.begin() as txn:
+        answers = run(txn, *(patch("update", str(n), diff) for n, diff in enumerate(outcomes)))
+    for number, (diff, outcome) in enumerate(outcomes.items()):
+        lines = SOURCE.splitlines(keepends=True)
+        if isinstance(outcome, str):
+            assert outcome in answers[number]["output"], diff
+        else:
+            for at in outcome:
+                lines[at - 1] = lines[at - 1].replace("1", "2")
+        assert ws.read_text(str(number)) == "".join(lines), diff
+
+
+def test_lines_with_no_context_go_below_their_anchor(ws, root):
+    populate(root, {"a": SOURCE})
+    with ws.begin() as txn:
+        run(txn, patch("update", "a", "@@ def two\n+    x += 1\n@@\n+end\n*** End of File"))
+    assert ws.read_text("a") == SOURCE.replace("two(x):\n", "two(x):\n    x += 1\n") + "end\n"
