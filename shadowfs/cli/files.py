@@ -70,7 +70,7 @@ def cat(cli: Invocation, path: str, **flags: bool) -> None:
 @click.argument("old")
 @click.argument("new")
 @click.option("--all", "--replace-all", "everywhere", is_flag=True, help="Replace each occurrence.")
-@click.option("--encoding", help="For non-ASCII text in a file that is not UTF-8.")
+@click.option("--encoding", help="The file's encoding, if it is not UTF-8, such as cp932.")
 def edit(
     cli: Invocation, path: str, old: str, new: str, everywhere: bool, encoding: str | None
 ) -> None:

@@ -43,8 +43,14 @@ def content_of(params: Params) -> bytes:
 
 
 def _edit(txn: Transaction, params: Params) -> None:
-    everywhere = bool(params.get("replace_all"))
-    txn.edit(params["path"], params["old_string"], params["new_string"], replace_all=everywhere)
+    """Its `encoding` is the file's, where that of `fs_write` is how the content was sent."""
+    txn.edit(
+        params["path"],
+        params["old_string"],
+        params["new_string"],
+        replace_all=bool(params.get("replace_all")),
+        encoding=params.get("encoding"),
+    )
 
 
 def _memory_set(txn: Transaction, params: Params) -> str:
@@ -86,7 +92,9 @@ OPERATIONS = {
     "fs_write": _on_path(
         lambda txn, p: txn.write_bytes(p["path"], content_of(p)), {"content": str}, encoding=str
     ),
-    "fs_edit": _on_path(_edit, {"old_string": str, "new_string": str}, replace_all=bool),
+    "fs_edit": _on_path(
+        _edit, {"old_string": str, "new_string": str}, replace_all=bool, encoding=str
+    ),
     "fs_delete": _on_path(
         lambda txn, p: txn.delete(p["path"], recursive=bool(p.get("recursive"))), {}, recursive=bool
     ),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shadowfs import EditError
+from shadowfs import EditError, ShadowError
 from tests.support import populate
 
 
@@ -77,3 +77,55 @@ def test_edits_build_on_staged_work(fake_ws):
         with pytest.raises(FileNotFoundError):
             txn.edit("d/f", "one", "1")
     assert fake_ws.read_text("e/f") == "1 2"
+
+
+@pytest.mark.parametrize(
+    ("codec", "character", "old"),
+    [
+        ("cp932", "表", "\\"),
+        ("cp932", "ｱ表", "\\"),
+        ("cp932", "縺表", "\\"),  # Its first three bytes are UTF-8 too.
+        ("big5", "功", "\\"),
+        ("gbk", "東", "|"),
+        ("gb18030", "ß", "8"),
+    ],
+)
+def test_half_a_character_is_never_replaced(fake_ws, codec, character, old):
+    data = f"a{old}b\n中 {character}\n".encode(codec)
+    with pytest.raises(EditError, match=r"on line 2 .* name the file's encoding"):
+        edited(fake_ws, data, old, "/", replace_all=True)
+    wanted = f"a/b\n中 {character}\n".encode(codec)
+    assert edited(fake_ws, data, old, "/", replace_all=True, encoding=codec) == wanted
+
+
+@pytest.mark.parametrize(
+    ("before", "old"),
+    [
+        ("表 a".encode("cp932"), "\\"),
+        ("表".encode("cp932"), "x"),
+        ("あい".encode("cp932"), "\\"),
+        (b"caf\xe9", ","),
+        (b"\xff " + "日本語".encode(), "\\"),
+    ],
+)
+def test_a_match_that_cannot_be_part_of_a_character_needs_no_encoding(fake_ws, before, old):
+    assert edited(fake_ws, before + b"%b!" % old.encode(), f"{old}!", "/") == before + b"/"
+
+
+@pytest.mark.parametrize(
+    ("codec", "data", "old", "new", "wanted"),
+    [
+        ("cp932", b"\xfb\xfc a \xee\xe0 a", "a", "表", b"\xfb\xfc \x95\\ \xee\xe0 \x95\\"),
+        ("cp932", b"\xfb\xfc1\r\n\x87\x90", "髙1\n", "2髙\n\n", b"2\xfb\xfc\r\n\r\n\x87\x90"),
+        ("cp932", b"\xfb\xfc\x81 a\x81", " a", " b", b"\xfb\xfc\x81 b\x81"),
+        ("euc-jp", b"\x8f\xa2\xb7" * 9 + b"a~", "a", "b", b"\x8f\xa2\xb7" * 9 + b"b~"),
+    ],
+)
+def test_a_character_with_two_spellings_keeps_its_own(fake_ws, codec, data, old, new, wanted):
+    assert edited(fake_ws, data, old, new, encoding=codec, replace_all=True) == wanted
+
+
+@pytest.mark.parametrize("encoding", ["base64", "nonsense", "a\0", "idna", 7])
+def test_what_is_no_text_encoding_is_refused(fake_ws, encoding):
+    with pytest.raises(ShadowError, match="is not a text encoding; name the file's"):
+        edited(fake_ws, b"a", "a", "b", encoding=encoding)

@@ -95,6 +95,7 @@ class Edit(_FileOperation):
     old_string: str
     new_string: str
     replace_all: bool = False
+    encoding: str | None = Field(None, description="The file's own, if it is not UTF-8: `cp932`.")
 
 
 class Delete(_FileOperation):

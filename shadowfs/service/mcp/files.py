@@ -76,6 +76,9 @@ class Edit(Operation, tool="fs_edit", destructive=True):
     old_string: str = Field(description="It must occur once; include nearby lines if need be.")
     new_string: str = Field(description="What takes its place.")
     replace_all: bool = Field(False, description="Replace every occurrence.")
+    encoding: str | None = Field(
+        None, description="Only for a file that is not UTF-8: its encoding, such as cp932."
+    )
 
 
 class Delete(Operation, tool="fs_delete", destructive=True):
