@@ -1,11 +1,13 @@
 """The commands for memory and messages."""
 
+import codecs
 import json
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import click
 
+from shadowfs import values
 from shadowfs.cli import output
 from shadowfs.cli.app import Invocation, app, command, stdin
 from shadowfs.errors import InvalidValue, LimitError, ShadowError
@@ -15,8 +17,19 @@ _agent = click.option("--agent", help="Read this agent's committed memory.")
 _text = click.option("--text", is_flag=True, help="Take the value as a string, not as JSON.")
 
 
+def _piped(text: bool) -> str:
+    # JSON may spell in six bytes a character that is stored in one.
+    most = values.MAX_BYTES * (1 if text else 6) + len(codecs.BOM_UTF8)
+    if len(data := stdin().read(most + 1)) > most:
+        raise LimitError(
+            f"the value on standard input is over {values.MAX_BYTES >> 20} MiB; "
+            "put it in a file, with `shadowfs write`"
+        )
+    return data.decode("utf-8-sig")
+
+
 def _value(given: str, text: bool) -> Any:
-    given = stdin().read().decode("utf-8-sig") if given == "-" else given
+    given = _piped(text) if given == "-" else given
     try:
         return given if text else json.loads(given)
     except RecursionError:
@@ -86,7 +99,8 @@ def memory_list(cli: Invocation, shared: bool, agent: str | None) -> None:
 @_text
 def memory_set(cli: Invocation, key: str, value: str, shared: bool, text: bool) -> None:
     """Stage a JSON value. A VALUE of - is read from standard input."""
-    _staged(cli, shared)[key] = _value(value, text)
+    keys = _staged(cli, shared)  # First, so that no input is read in vain.
+    keys[key] = _value(value, text)
     cli.show({"ok": True, "key": key})
 
 
@@ -146,9 +160,11 @@ def inbox(
     if receive:
         txn = cli.transaction()
         if agent not in (None, txn.agent):
-            raise click.UsageError(f"this transaction can only receive for {txn.agent}")
+            raise click.UsageError(
+                f"this transaction can only receive for {output.line(txn.agent)}"
+            )
         found = txn.receive(limit)
     else:
         found = cli.workspace.inbox(_agent_name(cli, agent))[:limit]
     rows = (f"{m.id}  from {m.sender}  {m.type}  {output.value(m.content)}" for m in found)
-    cli.show(found, "\n".join(map(output.line, rows)))
+    cli.show(found, output.lines(rows))

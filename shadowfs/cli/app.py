@@ -181,6 +181,7 @@ def _fail(error: Exception, as_json: bool) -> None:
         reply.update(txn_id=error.txn_id, conflicts=error.conflicts)
     if as_json:
         output.print_json(reply)
+    text = output.error_text(error, text)
     output.print_text(text if conflict else f"error: {text}", sys.stderr)
     sys.exit(CONFLICT if conflict else ERROR)
 

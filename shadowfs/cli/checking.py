@@ -36,7 +36,7 @@ check_option = click.option(
 
 @functools.cache  # Once, although a check or a script without #! makes a second start.
 def _announce(note: str) -> None:
-    output.print_text(f"note: {note}", sys.stderr)
+    output.tell(f"note: {note}")
 
 
 def start(

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Iterable
@@ -10,10 +9,13 @@ from typing import Any, TextIO
 
 import click
 
+from shadowfs.errors import ConflictError, ShadowError
 from shadowfs.results import Change, shown_fields
+from shadowfs.text.terminal import visible
 
-# Names and messages come from agents, and must not steer the terminal or forge a line.
-_UNSAFE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+
+class Lines(str):
+    """Text whose every newline is meant as the end of a line."""
 
 
 def print_json(data: Any) -> None:
@@ -21,8 +23,8 @@ def print_json(data: Any) -> None:
 
 
 def print_text(text: str, file: TextIO | None = None) -> None:
-    if not text.replace("\n", "").isprintable():
-        text = re.sub(_UNSAFE, lambda match: ascii(match.group())[1:-1], text)
+    """Only its newlines are obeyed, so pass each line that holds a name through `line` first."""
+    text = visible(text, keep="\n")
     stream = file or sys.stdout
     print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
     stream.flush()
@@ -41,15 +43,37 @@ def print_patch(text: str) -> None:
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print_text(f"warning: {warning}", sys.stderr)
+        tell(f"warning: {warning}")
+
+
+def tell(text: str) -> None:
+    """One line on standard error."""
+    print_text(line(text), sys.stderr)
 
 
 def line(text: str) -> str:
-    return text.replace("\n", "\\n")
+    return visible(text)
+
+
+def lines(rows: Iterable[str]) -> Lines:
+    return Lines("\n".join(map(line, rows)))
+
+
+def error_text(error: Exception, text: str) -> str:
+    """`text` describes the error. A newline in its cause is part of a name, unless it is a list."""
+    cause = error.args[0] if isinstance(error, ShadowError) and error.args else text
+    if isinstance(cause, Lines):
+        return text
+    for part in map(str, error.conflicts if isinstance(error, ConflictError) else [cause]):
+        if "\n" in part:
+            text = text.replace(part, line(part))
+    return text
 
 
 def value(content: Any) -> str:
-    return json.dumps(content, ensure_ascii=False)
+    """JSON that is safe to show, and still reads back as the same value."""
+    text = json.dumps(content, ensure_ascii=False)
+    return visible(text, escape=lambda character: json.dumps(character)[1:-1])
 
 
 def when(timestamp: float) -> str:

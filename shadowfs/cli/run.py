@@ -114,7 +114,7 @@ class _Job:
             if os.path.basename(str(error.filename)) != os.path.basename(name):
                 raise
             status, why = self._explain(name, error)
-            output.print_text(f"error: {name}: {why}", sys.stderr)
+            output.tell(f"error: {name}: {why}")
             return status
         return self._ran.returncode
 
@@ -216,7 +216,7 @@ class _Job:
             kept = bool(txn.changes())
             txn.rollback("error", keep=kept)
         text = (
-            f"nothing was applied, since {why}. The work is kept as {self._label()}.\n"
+            f"nothing was applied, since {output.line(why)}. The work is kept as {self._label()}.\n"
             f"  see it:    shadowfs diff {txn.id}\n"
             f"  apply it:  shadowfs commit $(shadowfs reopen {txn.id})"
         )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -77,7 +76,7 @@ def _open_gateway(cli: Invocation, given: dict[str, Any], *, admin: bool = True)
         gateway.registry.enable_admin(token)
         if not token:
             where = gateway.registry.admin_token_file
-            output.print_text(f"the admin token is in {where}", sys.stderr)
+            output.tell(f"the admin token is in {where}")
     return gateway
 
 
@@ -182,7 +181,7 @@ def _change_tokens(cli: Invocation, given: dict[str, Any]) -> None:
         agent, prefixes = given["agent"], given["prefixes"] or None
         principal, token = registry.register(agent, read_only=given["read_only"], prefixes=prefixes)
         if principal.agent_id != agent:
-            click.echo(f"{agent} is taken, so this agent is {principal.agent_id}", err=True)
+            output.tell(f"{agent} is taken, so this agent is {principal.agent_id}")
         cli.show({"agent_id": principal.agent_id, "token": token}, token)
     elif registry.revoke(agent := given["revoke"]):
         cli.show({"ok": True, "agent_id": agent})

@@ -30,8 +30,8 @@ def recover(cli: Invocation, repair: bool) -> None:
     if left := cli.workspace.check():
         lines = [".shadowfs has problems:", *left, *done]
         lines += ["It cannot be mended; `shadowfs prune` removes it."] if repair else []
-        raise RecoveryError("\n".join(lines), way_out=None if repair else WayOut.REPAIR)
-    cli.show({"ok": True, "done": done}, "\n".join(done) or "nothing to recover")
+        raise RecoveryError(output.lines(lines), way_out=None if repair else WayOut.REPAIR)
+    cli.show({"ok": True, "done": done}, output.lines(done) or "nothing to recover")
 
 
 @command(txn=False)
@@ -45,7 +45,9 @@ def check(cli: Invocation) -> None:
 
     found = find_damage(cli.root)
     advice = "`shadowfs recover --repair` mends what it can, and deletes nothing."
-    cli.show({"ok": not found, "problems": found}, "\n".join([*found, advice]) if found else "ok")
+    cli.show(
+        {"ok": not found, "problems": found}, output.lines([*found, advice]) if found else "ok"
+    )
     if found:
         sys.exit(ERROR)
 
@@ -92,7 +94,7 @@ def watch(cli: Invocation, poll: bool) -> None:
     events: Queue[Event] = Queue()
     with suppress(KeyboardInterrupt), Workspace(cli.root, watch="poll" if poll else True) as ws:
         ws.subscribe(events.put)
-        output.print_text(f"watching {ws.root}; Ctrl-C stops", sys.stderr)
+        output.tell(f"watching {ws.root}; Ctrl-C stops")
         while True:
             event = events.get()
             cli.show(event, _event_line(event))

@@ -4,13 +4,13 @@ import base64
 import hashlib
 import os
 import re
-import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shadowfs.text.diff import Difference, differences, split_lines
 from shadowfs.text.encoding import is_text
+from shadowfs.text.terminal import visible
 
 _CONTEXT = 3
 _LINK = 0o120000
@@ -97,7 +97,7 @@ def for_terminal(patch: str) -> str:
         elif not line.startswith(_PREFIXES[place]):
             place = "outside"
         colour = {"header": "1", "payload": "1", "hunk": _COLOURS.get(line[:1])}.get(place)
-        line = re.sub(r"[^\t -~]", _visible, line)
+        line = visible(line, keep="\t")
         shown.append(f"\x1b[{colour}m{line}\x1b[0m\n" if colour else f"{line}\n")
     return "".join(shown)
 
@@ -108,16 +108,6 @@ _PREFIXES = {
     "header": ("old ", "new ", "deleted ", "similarity ", "rename ", "index ", "---", "+++", "Bin"),
     "hunk": (" ", "+", "-", "@@ ", "\\"),
 }
-
-
-def _visible(match: re.Match[str]) -> str:
-    character = match[0]
-    if "\udc80" <= character <= "\udcff":  # A byte that is not UTF-8.
-        return f"\\x{ord(character) - 0xDC00:02x}"
-    # Format characters count too: some reorder the text around them, and some hide in it.
-    if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp"):
-        return character.encode("unicode_escape").decode()
-    return character
 
 
 def _new_name(header: str) -> str:

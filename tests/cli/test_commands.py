@@ -4,11 +4,14 @@ import base64
 import json
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from shadowfs import Workspace
+from shadowfs.cli import output
 from tests.support import cli, contents, in_child, populate
 
 COMMANDS = ["begin", "write", "cat", "edit", "rm", "mv", "path", "memory", "send", "inbox"]
@@ -204,3 +207,38 @@ def test_help_shows_an_example(root, command):
     text = cli(root, *command.split(), "--help").stdout.decode()
     assert f"shadowfs {command}" in text.split("\n", 1)[1]
     assert os.listdir(root) == []
+
+
+@pytest.mark.parametrize("words", [["memory", "set", "k", "-"], ["send", "--text", "b", "-"]])
+def test_endless_input_is_refused(root, txn, words):
+    command = [sys.executable, "-m", "shadowfs", "--txn", txn.id, *words]
+    limited = ["sh", "-c", 'ulimit -v 2000000; exec "$@" < /dev/zero', "sh", *command]
+    done = subprocess.run(limited, cwd=root, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "error: the value on standard input is over 16 MiB; "
+        "put it in a file, with `shadowfs write`\n",
+    )
+
+
+def test_no_name_forges_or_reorders_a_line(root, txn, run):
+    name, shown = "a\nb\u202ec\u2028", b"a\\nb\\u202ec\\u2028"
+    txn.write_text(name, "1")
+    txn.memory["k"] = value = "\x7f\u202e\U000e0001 می\u200cشد"
+    printed = run("memory", "get", "k").stdout.decode()
+    assert printed == '"\\u007f\\u202e\\udb40\\udc01 می\u200cشد"\n'
+    assert json.loads(printed) == value
+    missing = run("cat", f"{name}2", check=False).stderr
+    assert missing == b"error: %b2: No such file or directory\n" % shown
+    assert run("edit", name, "2", "3", check=False).stderr.startswith(b"error: %b: the" % shown)
+    txn.propose(name)
+    assert run("status").stdout.count(shown) == 2
+    assert run("review").stdout.count(shown) == 2
+    txn.commit()
+    assert run("log").stdout.count(shown) == 2
+    assert reply(run("log", "--json"))[0]["message"] == name
+
+
+def test_a_warning_is_one_line(capsys):
+    output.warn(["a\nb\u202e\u200d"])
+    assert capsys.readouterr().err == "warning: a\\nb\\u202e\\u200d\n"
