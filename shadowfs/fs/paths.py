@@ -16,6 +16,7 @@ PathArg = str | os.PathLike[str]
 
 _MAX_LINKS = 40
 _MAX_NAME = 255
+_MAX_SHOWN = 1000
 PATH_MAX = 1024 if sys.platform == "darwin" else 4096
 # Leaves room under PATH_MAX for the same path inside a shadow directory.
 _MAX_PATH = PATH_MAX - 96
@@ -74,9 +75,19 @@ def below(root: str, absolute: str) -> str | None:
     """The rest of an absolute path after the root, however the root is spelled."""
     if absolute.startswith(root + "/"):
         return absolute[len(root) :]
-    names = absolute.split("/")
-    for length in range(2, len(names) + 1):
-        if within(real := os.path.realpath("/".join(names[:length])), root):
+    names = absolute.split("/", _MAX_PATH)  # No system follows more names than that.
+    real, missing = "/", 0  # How far the path exists, and how many names it has gone past that.
+    for length, name in enumerate(names[1:_MAX_PATH], 2):
+        if name == ".." and missing:
+            missing -= 1
+        elif name == "..":
+            real = os.path.dirname(real)
+        elif name not in ("", "."):
+            if missing or not os.path.lexists(path := os.path.join(real, name)):
+                missing += 1
+            else:
+                real = os.path.realpath(path) if os.path.islink(path) else path
+        if within(real, root):
             return "/".join([real[len(root) :], *names[length:]])
     return None
 
@@ -126,4 +137,5 @@ def resolve(
 
 def _outside(root: str, text: str, links: int) -> PathError:
     how = "leads through a symlink out of" if links else "is outside"
-    return PathError(f"{text} {how} the workspace {root}; use a path inside it")
+    shown = text if len(text) <= _MAX_SHOWN else f"{text[:80]}..."
+    return PathError(f"{shown} {how} the workspace {root}; use a path inside it")

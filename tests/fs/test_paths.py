@@ -217,3 +217,20 @@ def test_a_moved_or_copied_workspace_works(root, transfer):
         assert ws.check() == []
     assert contents(there) == {"a": "new", "b": "B"}
     assert contents(root) == ({"a": "old"} if transfer is shutil.copytree else {})
+
+
+@pytest.mark.parametrize("names", [1200, 1_000_000])
+def test_a_long_path_outside_is_refused_after_a_look_at_its_start(ws, monkeypatch, names):
+    txn, looks, lstat = ws.begin(), [], os.lstat
+    with monkeypatch.context() as patched, pytest.raises(PathError, match="is outside") as raised:
+        patched.setattr(os, "lstat", lambda path, **more: looks.append(path) or lstat(path, **more))
+        txn.write_text("/absent" + "/a" * names, "x")
+    assert [path for path in looks if str(path).startswith("/absent")] == ["/absent"]
+    assert len(str(raised.value)) < 200 + len(str(ws.root))
+
+
+def test_the_root_is_found_however_it_is_spelled(ws, root, tmp_path_factory):
+    populate(root, {"d/f": "1"})
+    (link := tmp_path_factory.mktemp("elsewhere") / "link").symlink_to(root / "d")
+    for spelled in (f"{link}/f", f"{link.parent}/no/such/../..//./link/f", f"/..{root}/d/f"):
+        assert ws.read_text(spelled) == "1"
