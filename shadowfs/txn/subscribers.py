@@ -1,12 +1,19 @@
 """Passing events to the functions that have subscribed to them."""
 
+import inspect
 import threading
 from collections.abc import Callable
 
+from shadowfs import values
 from shadowfs.core.store import events
 from shadowfs.core.store.store import Store
-from shadowfs.errors import log_exception
+from shadowfs.errors import InvalidValue, log_exception
 from shadowfs.results import Event
+
+_NOT_AWAITED = (
+    "a subscriber is called on any thread, where nothing awaits it; "
+    "subscribe `lambda event: asyncio.run_coroutine_threadsafe(function(event), loop)`"
+)
 
 
 class Subscribers:
@@ -18,6 +25,9 @@ class Subscribers:
         self._delivery = threading.Lock()
 
     def add(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        values.require_body(callback)
+        if values.is_async(callback):
+            raise InvalidValue(_NOT_AWAITED)
         key, position = object(), self._store.position()
         with self._mutex:
             if not self.callbacks:
@@ -43,8 +53,14 @@ class Subscribers:
                     for callback, since in list(self.callbacks.values()):
                         try:
                             if event.id >= since:
-                                callback(event)
+                                _call(callback, event)
                         except Exception:
                             log_exception(f"a subscriber failed on {event.type}")
             finally:
                 self._delivery.release()
+
+
+def _call(callback: Callable[[Event], object], event: Event) -> None:
+    if inspect.iscoroutine(result := callback(event)):  # As from a lambda around an async function.
+        result.close()
+        raise InvalidValue(_NOT_AWAITED)

@@ -1,5 +1,6 @@
 """Events, asked for and subscribed to."""
 
+import asyncio
 import queue
 
 import pytest
@@ -115,3 +116,28 @@ def test_a_subscriber_sees_the_commit_and_may_commit_itself(ws):
     ws.atomically(lambda txn: txn.write_text("f", "text"), "a")
     assert [heard.get(timeout=20) for _ in range(2)] == ["a", "b"]
     assert ws.read_text("copy") == "text"
+
+
+def test_a_subscriber_that_would_never_run_is_refused(ws):
+    async def later(event):
+        pass
+
+    def generator(event):
+        yield
+
+    with pytest.raises(ValueError, match="run_coroutine_threadsafe"):
+        ws.subscribe(later)
+    with pytest.raises(ValueError, match="is a generator"):
+        ws.subscribe(generator)
+
+
+def test_a_coroutine_is_awaited_as_the_refusal_advises_or_is_logged(ws, caplog):
+    async def main():
+        loop, heard = asyncio.get_running_loop(), asyncio.Queue()
+        ws.subscribe(lambda event: heard.put(event))
+        ws.subscribe(lambda event: asyncio.run_coroutine_threadsafe(heard.put(event), loop))
+        ws.begin().commit()
+        return await asyncio.wait_for(heard.get(), 20)
+
+    assert asyncio.run(main()).type == "txn.committed"
+    assert "nothing awaits it" in caplog.text
