@@ -12,6 +12,10 @@ from shadowfs.service.coordinator import TransactionCoordinator
 
 MAX_OPEN = 256
 MAX_STAGED_BYTES = 1 << 30
+MAX_READER_BYTES = 1 << 20  # Of a read-only agent's request, which has no content to send.
+READER_TOO_LARGE = (
+    f"this agent is registered read-only, so it may send no body over {MAX_READER_BYTES >> 20} MiB"
+)
 _Held = dict[str, tuple[TransactionControl, int]]  # By id, each with the bytes that it staged.
 
 

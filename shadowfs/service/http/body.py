@@ -11,6 +11,8 @@ from typing import Any
 from fastapi import HTTPException, Request
 from pydantic_core import from_json
 
+from shadowfs.service.gateway import MAX_READER_BYTES, READER_TOO_LARGE
+
 MAX_BYTES = 96 << 20  # Room for the largest file that can be read, in base64.
 _DRAIN_SECONDS = 1
 _OVERLAP = 8192
@@ -30,15 +32,17 @@ class Body:
             raise HTTPException(400, "the connection closed before the whole body had come")
         return bytes(message.get("body", b""))
 
-    async def read(self) -> Any:
+    async def read(self, *, read_only: bool) -> Any:
         """The value, or None if there is no body. The content type is not looked at."""
         size, declared = 0, int(self._request.headers.get("content-length", 0))
-        while max(size, declared) <= MAX_BYTES:
+        while max(size, declared) <= (MAX_READER_BYTES if read_only else MAX_BYTES):
             if not self._more:
                 self._chunks = [b"".join(self._chunks).removeprefix(codecs.BOM_UTF8)]
                 return _parse(self._chunks[0])
             self._chunks.append(await self._next())
             size += len(self._chunks[-1])
+        if read_only:
+            raise HTTPException(403, READER_TOO_LARGE)
         detail = f"the body is over {MAX_BYTES >> 20} MiB; write so large a file on the host"
         raise HTTPException(413, detail)
 

@@ -90,7 +90,8 @@ class _Route(APIRoute):
                 if request.scope.get("over_limit"):
                     detail = f"this agent has {auth.MAX_REQUESTS} requests and streams under way"
                     raise HTTPException(429, f"{detail}, which is the limit; wait for some to end")
-                request.value = await body.read() if takes_body or stages else None
+                if takes_body or stages:
+                    request.value = await body.read(read_only=request.caller.principal.read_only)
                 if stages is not None:
                     request.merge_safeguards()
                 return await handle(request)

@@ -1,8 +1,9 @@
 """The tools for memory and messages."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema, model_validator
+from pydantic_core import from_json
 
 from shadowfs.service.coordinator import Reply
 from shadowfs.service.mcp import paging
@@ -11,13 +12,27 @@ from shadowfs.service.mcp.tool import Limit, Offset, Operation, Tool, Within
 from shadowfs.service.viewer import message_reply
 
 Shared = Annotated[bool, Field(description="Use the memory that all agents share, not your own.")]
-# Some model APIs refuse a parameter that names no type.
-_KINDS = [{"type": kind} for kind in ("string", "number", "boolean", "object", "null")]
+# Strict mode and Gemini have no way to say "any object". One that is sent all the same is taken.
 Json = Annotated[
     Any,
-    WithJsonSchema({"anyOf": [*_KINDS, {"type": "array", "items": {}}]}),
-    Field(description="Text, or any other JSON value."),
+    WithJsonSchema({"anyOf": [{"type": kind} for kind in ("string", "number", "boolean")]}),
+    Field(description="For an object, a list or null, give its JSON text and set parse_json."),
 ]
+
+
+class _WithContent(Operation):
+    content: Json
+    parse_json: bool = Field(False, description="content is JSON text: use the value it spells.")
+
+    @model_validator(mode="after")
+    def _parse(self) -> Self:
+        if self.parse_json and isinstance(self.content, str):
+            try:
+                self.content = from_json(self.content, allow_inf_nan=False)
+            except ValueError as error:
+                why = f"content is not JSON ({error}); for plain text, set parse_json to false"
+                raise ValueError(why) from None
+        return self
 
 
 class Get(Tool, tool="memory_get", read_only=True):
@@ -36,12 +51,11 @@ class Get(Tool, tool="memory_get", read_only=True):
         return {"key": self.key, "content": memory[self.key]}
 
 
-class Set(Operation, tool="memory_set", destructive=True, idempotent=True):
+class Set(_WithContent, tool="memory_set", destructive=True, idempotent=True):
     """Store a value in memory, replacing what the key held. In a transaction, it is stored only if
     the files are."""
 
     key: str
-    content: Json
     shared: Shared = False
 
 
@@ -52,11 +66,10 @@ class Delete(Operation, tool="memory_delete", destructive=True):
     shared: Shared = False
 
 
-class Send(Operation, tool="message_send"):
+class Send(_WithContent, tool="message_send"):
     """Send a message to another agent. In a transaction, it arrives only if that commits."""
 
     to_id: str = Field(description='An agent\'s id, or "broadcast" for all the others.')
-    content: Json
     msg_type: str = Field("data", description="A label of your choice.")
     reply_to: str | None = Field(None, description="The msg_id that this answers.")
     ttl_seconds: float | None = Field(None, ge=0, description="Drop it after this long.")

@@ -1,6 +1,6 @@
 """The streamable HTTP transport, behind a bearer token, an origin check and a body limit."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 import anyio.to_thread
@@ -9,10 +9,10 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shadowfs.service.access import Principal
-from shadowfs.service.gateway import Gateway
+from shadowfs.service.gateway import MAX_READER_BYTES, READER_TOO_LARGE, Gateway
 from shadowfs.service.mcp import server
 from shadowfs.service.mcp.seen import Seen
 
@@ -64,9 +64,30 @@ def make_app(gateway: Gateway, origins: Sequence[str] = ()) -> ASGIApp:
                 detail = "send the header `Authorization: Bearer TOKEN`, with a valid token"
                 refusal = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
                 return await refusal(scope, receive, send)
+            if principal.read_only:
+                if (short := await _if_short(scope, receive)) is None:
+                    refusal = JSONResponse({"detail": READER_TOO_LARGE}, 403)
+                    return await refusal(scope, receive, send)
+                receive = short
             # With a user, the SDK lets only the agent that opened a session use it.
             user = AuthenticatedUser(AccessToken(token="", client_id=principal.agent_id, scopes=[]))
             scope = {**scope, "user": user, _PRINCIPAL: principal}
         await inner(scope, receive, send)
 
     return app
+
+
+async def _if_short(scope: Scope, receive: Receive) -> Receive | None:
+    """A way to receive the body, or None as soon as it is too long for a read-only agent."""
+    taken, size = deque[Message](), 0
+    declared = int(Headers(scope=scope).get("content-length", 0))
+
+    async def again() -> Message:
+        return taken.popleft() if taken else await receive()
+
+    while max(size, declared) <= MAX_READER_BYTES:
+        if taken and not taken[-1].get("more_body"):
+            return again
+        taken.append(await receive())
+        size += len(taken[-1].get("body", b""))
+    return None

@@ -53,7 +53,11 @@ class Tool(BaseModel):
         schema = cls.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
+            # Of an argument that may be null, google-genai keeps only the other choice.
+            if len(part.get("anyOf", ())) == 2 and "description" in part:
+                part["anyOf"][0]["description"] = part["description"]
         del schema["description"]
+        del schema["additionalProperties"]  # google-genai fails on it, and strict mode adds it.
         text = " ".join((cls.__doc__ or "").split())
         return types.Tool(
             name=cls.tool, description=text, input_schema=schema, annotations=cls.hints

@@ -145,3 +145,27 @@ def test_a_misplaced_safeguard_is_obeyed_and_a_misspelt_one_refused(agent, serve
 def test_base64_may_come_in_lines(agent):
     agent.write(path := f"{agent.id}-lines", "aGVs\r\nbG8=\n", encoding="base64")
     assert agent.text(path) == "hello"
+
+
+def test_a_read_only_agent_is_refused_before_it_sends_a_large_body(server):
+    reader = server.agent(read_only=True)
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+    headers = {"Authorization": f"Bearer {reader.token}", "Content-Length": 30 << 20}
+    connection.request("POST", f"/txn/{(txn := reader.begin())}/stage", headers=headers)
+    assert connection.getresponse().status == 403
+    connection.close()
+    assert "read-only" in reader.commit(txn, 400)["detail"]
+    reply = reader.post("/txn/begin", content=iter([b" " * (2 << 20)]))
+    assert (reply.status_code, reply.json()["detail"]) == (
+        403,
+        "this agent is registered read-only, so it may send no body over 1 MiB",
+    )
+
+
+def test_an_edit_takes_the_encoding_that_its_refusal_asks_for(agent, here):
+    (here / "a").write_bytes(b"\x95\\\xfb\xfc\\")
+    edit = {"path": f"{here}/a", "old_string": "\\", "new_string": "/"}
+    assert "name the file's encoding" in agent.refused("POST /fs/edit", 400, **edit)
+    assert "not a text encoding" in agent.refused("POST /fs/edit", 400, **edit, encoding="base64")
+    agent.ask("POST /fs/edit", **edit, encoding="cp932")
+    assert (here / "a").read_bytes() == b"\x95\\\xfb\xfc/"

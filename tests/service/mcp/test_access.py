@@ -94,3 +94,10 @@ def test_a_missing_extra_gives_the_install_command(root):
     done = subprocess.run([sys.executable, "-c", code, "mcp"], cwd=root, capture_output=True)
     assert (done.returncode, done.stdout) == (1, b"")
     assert b"pip install 'shadowfs[mcp]'" in done.stderr
+
+
+def test_a_read_only_agent_is_refused_before_it_sends_a_large_body(server, served):
+    _, token = register(served, "reader", read_only=True)
+    assert post(server, token, "", Content_Length=str(30 << 20)).status == 403
+    assert post(server, token, iter([b" " * ((1 << 20) + 1)])).status == 403
+    assert post(server, token, iter([b" ", json.dumps(HELLO).encode()])).status == 200

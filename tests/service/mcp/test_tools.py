@@ -115,3 +115,50 @@ def test_bad_input_is_a_clear_tool_error(stdio_agent, here, at, tool, arguments,
     arguments = {key: at(value) if key == "path" else value for key, value in arguments.items()}
     assert expected in stdio_agent.error(tool, **arguments)
     assert contents(here) == {"a": "aa"}
+
+
+def test_an_edit_takes_the_encoding_that_its_refusal_asks_for(http_agent, here, at):
+    populate(here, {"a": b"\x95\\\xfb\xfc\\"})
+    edit = {"path": at("a"), "old_string": "\\", "new_string": "/"}
+    assert "name the file's encoding" in http_agent.error("fs_edit", **edit)
+    http_agent.ok("fs_edit", **edit, encoding="cp932")
+    assert (here / "a").read_bytes() == b"\x95\\\xfb\xfc/"
+
+
+def test_every_schema_passes_through_google_genai(http_agent):
+    from google.genai._mcp_utils import mcp_to_gemini_tool
+
+    for tool in http_agent.portal.call(http_agent.client.list_tools).tools:
+        given = mcp_to_gemini_tool(tool).function_declarations[0].parameters.properties
+        assert list(given) == list(tool.input_schema["properties"])
+        for name, schema in given.items():
+            assert schema.description == tool.input_schema["properties"][name].get("description")
+            for each in schema.any_of or [schema]:
+                kind = (each.items or each).type
+                assert kind in ("STRING", "NUMBER", "INTEGER", "BOOLEAN"), (tool.name, name)
+
+
+def test_every_schema_is_strict_for_openai_and_still_takes_any_value(http_agent):
+    from agents.mcp import MCPServerStdio, MCPUtil
+    from jsonschema import validate
+
+    unstarted, schemas = MCPServerStdio({"command": "unused"}), {}
+    for tool in http_agent.portal.call(http_agent.client.list_tools).tools:
+        converted = MCPUtil.to_function_tool(tool, unstarted, convert_schemas_to_strict=True)
+        assert converted.strict_json_schema, tool.name
+        schemas[tool.name] = converted.params_json_schema
+    call = {"key": "strict", "shared": False, "txn_id": None}
+    for content, parse, stored in [
+        ('{"a": [1, {}]}', True, {"a": [1, {}]}),
+        ("[1]", False, "[1]"),
+        ("null", True, None),
+    ]:
+        validate(
+            arguments := {**call, "content": content, "parse_json": parse}, schemas["memory_set"]
+        )
+        http_agent.ok("memory_set", **arguments)
+        assert http_agent.ok("memory_get", key="strict")["content"] == stored
+    http_agent.ok("memory_set", key="strict", content={"a": 1})
+    assert "not JSON" in http_agent.error("memory_set", key="strict", content="{", parse_json=True)
+    assert "no such argument" in http_agent.error("memory_set", key="strict", content=2, txn="1")
+    assert http_agent.ok("memory_get", key="strict")["content"] == {"a": 1}
