@@ -82,7 +82,8 @@ def _places(lines: list[str], hunk: _Hunk, position: int, *, goes_on: bool) -> s
     """Where the hunk may be meant to start. `goes_on` says that the last one had its anchor."""
     old, anchored = hunk.old, _anchored(lines, hunk.anchors)
     if hunk.body[-1] == _END_OF_FILE:
-        last = len(lines) - (lines[-1] == "") - len(old)
+        lines = lines if lines[-1] else lines[:-1]  # What follows the last newline is no line.
+        last = len(lines) - len(old)
         if last >= 0 and _fits(lines, old, range(last, last + 1)):
             return {last}
     ahead = range(position, len(lines) + 1)

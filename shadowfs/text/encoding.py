@@ -19,6 +19,7 @@ _MULTIBYTE = (
     re.compile(rb"[\x81-\x9f\xe0-\xfc][\x40-\x7e\x80-\xfc]"),
     re.compile(rb"[\x81-\xfe](?:[\x40-\x7e\x80-\xfe]|\d[\x81-\xfe]\d)|\xff[\x80-\xff]"),
 )
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _LONGEST_CHARACTER = 4  # In bytes.
 
 
@@ -68,10 +69,8 @@ def byte_offsets(data: bytes, codec: str, errors: str, places: Sequence[int]) ->
 
 
 def inside_character(text: str, places: Sequence[int]) -> int | None:
-    """The first of these places, in bytes read as UTF-8, that another encoding may not split at."""
-    if not is_legacy(text):  # Then only its stray bytes are in doubt.
-        places = [at for at in places if "\udc80" <= text[at - 1 : at] <= "\udcff"]
-    if not places:
+    """In text that did not read as UTF-8, the first of these places that may split a character."""
+    if not places or text.isascii() or not _UNDECODED.search(text):
         return None
     data = text.encode("utf-8", "surrogateescape")
     pieces = (text[a:b].encode("utf-8", "surrogateescape") for a, b in pairwise([0, *places]))
@@ -90,5 +89,5 @@ def is_legacy(text: str) -> bool:
     """Whether most of the non-ASCII bytes are not UTF-8."""
     if text.isascii():
         return False
-    escaped = len(re.findall("[\udc80-\udcff]", text))
+    escaped = len(_UNDECODED.findall(text))
     return escaped > len(re.findall("[^\0-\x7f\udc80-\udcff]", text))

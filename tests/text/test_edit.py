@@ -105,7 +105,7 @@ def test_half_a_character_is_never_replaced(fake_ws, codec, character, old):
         ("表".encode("cp932"), "x"),
         ("あい".encode("cp932"), "\\"),
         (b"caf\xe9", ","),
-        (b"\xff " + "日本語".encode(), "\\"),
+        ("日本語".encode(), "\\"),
     ],
 )
 def test_a_match_that_cannot_be_part_of_a_character_needs_no_encoding(fake_ws, before, old):
