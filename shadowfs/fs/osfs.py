@@ -6,6 +6,7 @@ stand in for any one call.
 """
 
 import errno
+import mmap
 import os
 import stat
 import sys
@@ -120,8 +121,8 @@ def chown(path: str, uid: int, gid: int) -> None:
     os.chown(path, uid, gid, follow_symlinks=False)
 
 
-def utime(path: str, mtime_ns: int) -> None:
-    os.utime(path, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
+def utime(path: str, mtime_ns: int, at: int | None = None) -> None:
+    os.utime(path, ns=(mtime_ns, mtime_ns), dir_fd=at, follow_symlinks=False)
 
 
 setxattr, removexattr, syncfs = native.setxattr, native.removexattr, native.syncfs
@@ -233,12 +234,50 @@ def read(path: str) -> bytes:
 
 
 def copy(source: str, path: str, *, in_place: bool = False) -> None:
-    """Copy a regular file: by reflink if possible. `in_place` writes over an existing file."""
+    """Copy a file with its holes, by reflink if possible. `in_place` writes over a file."""
     flags = os.O_WRONLY | (os.O_TRUNC if in_place else os.O_EXCL)
     with closing(open_to_read(source)) as source_fd, closing(create(path, flags=flags)) as fd:
-        if not clone(source_fd, fd):
-            while chunk := os.read(source_fd, CHUNK):
-                write_all(fd, chunk)
+        if clone(source_fd, fd):
+            return
+        info = os.fstat(source_fd)
+        if not simulated() and info.st_blocks * 512 < info.st_size:
+            _copy_around_holes(source_fd, fd, info.st_size)
+        while chunk := os.read(source_fd, CHUNK):
+            write_all(fd, chunk)
+
+
+def _copy_around_holes(source_fd: int, fd: int, size: int) -> None:
+    """Leaves both descriptors at the end of what it copied, which is nothing if none can tell."""
+    done = 0
+    while done < size:
+        try:
+            start = os.lseek(source_fd, done, os.SEEK_DATA)
+            end = os.lseek(source_fd, start, os.SEEK_HOLE)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # The rest is a hole.
+                truncate(fd, done := size)
+            break
+        done = os.lseek(fd, os.lseek(source_fd, start, os.SEEK_SET), os.SEEK_SET)
+        while chunk := os.read(source_fd, min(CHUNK, end - done)):
+            write_all(fd, chunk)
+            done += len(chunk)
+        if done == start:
+            break
+    os.lseek(fd, os.lseek(source_fd, done, os.SEEK_SET), os.SEEK_SET)
+
+
+def dates_mapped_writes(probe: str) -> bool:
+    """Whether a write through `mmap` moves a file's date here. On tmpfs, after a read, not."""
+    with closing(create(probe, 0o600, os.O_RDWR | os.O_EXCL)) as fd:
+        write_all(fd, b"\0")
+        before = os.fstat(fd).st_mtime_ns - 10**10
+        with suppress(OSError):
+            utime(probe, before)
+            before = os.fstat(fd).st_mtime_ns
+            with mmap.mmap(fd, 1) as mapped:
+                mapped[0] += 1
+            return os.fstat(fd).st_mtime_ns != before
+    return False
 
 
 def copy_tree(source: str, path: str) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 from shadowfs import values
 from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.staging import stale_bytecode
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.errors import InvalidValue, ShadowError, TransactionClosed, WayOut
-from shadowfs.fs import lock, osfs, paths
+from shadowfs.fs import bytecode, lock, osfs, paths
 from shadowfs.fs.fingerprint import DIR, lstat
 from shadowfs.fs.generated import GENERATED
 from shadowfs.git import index
@@ -124,10 +125,13 @@ class _Run:
         if self._shadow.options.serializable:
             self._session.reader.between_commits(self._read_everything)
         staged = view.staged()
+        stale = stale_bytecode.to_expire(view, staged)
         if self._backend == OVERLAY:
-            layer = overlay.build(view, self._folder, staged)
+            layer = overlay.build(view, self._folder, {**staged, **stale})
         else:
             layer = copying.build(view, self._folder)
+        for path in stale.keys() & layer.placed.keys():
+            bytecode.expire(layer.locate(path))
         layer.staged = signatures(view, staged)
         if self._stage:
             with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):

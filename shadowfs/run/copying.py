@@ -2,7 +2,7 @@
 
 import os
 
-from shadowfs.core.staging import real_paths
+from shadowfs.core.staging import ignore_rules, real_paths
 from shadowfs.core.staging.entries import Node
 from shadowfs.core.staging.view import View
 from shadowfs.fs import osfs, paths
@@ -22,7 +22,7 @@ def build(view: View, folder: str) -> Layer:
     layer = Layer.new(view, folder, COPY, f"copy/{os.path.basename(root)}")
     osfs.mkdir(f"{folder}/copy")
     # Tools that heed the `*` in .shadowfs/.gitignore would find nothing to do.
-    osfs.write_new(f"{folder}/.gitignore", b"!*\n")
+    osfs.write_new(f"{folder}/{ignore_rules.NAME}", ignore_rules.NOTHING)
     if os.pathsep in folder:  # GIT_CEILING_DIRECTORIES has no way to spell it.
         osfs.write_new(f"{folder}/.git", b"gitdir: none-in-this-copy\n")
     directories: dict[str, Node] = {}

@@ -6,6 +6,7 @@ writes of a command can be staged even after the process that ran it was killed.
 
 import os
 import re
+import stat
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -45,6 +46,8 @@ class Layer:
     placed: dict[str, list[int]] = field(default_factory=dict)  # Each one's inode and st_mode.
     staged: dict[str, str] = field(default_factory=dict)  # The `signatures` at the start.
     unreadable: list[str] = field(default_factory=list)  # What a copy had to leave out.
+    # Each placed file's digest, on a file system where a write may move no timestamp.
+    digests: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def new(cls, view: View, folder: str, backend: str, tree: str) -> Self:
@@ -60,12 +63,15 @@ class Layer:
             return None
         if record is None:
             raise RecoveryError(f"{folder}/{_RECORD} is damaged; the command's files are beside it")
-        return cls(folder, **record["layer"])
+        return cls(folder, **record["layer"], digests=record.get("digests", {}))
 
     def save(self, view: View) -> None:
+        if not osfs.dates_mapped_writes(f"{self.folder}/mapped"):
+            files = (path for path, (_, mode) in self.placed.items() if stat.S_ISREG(mode))
+            self.digests = {path: self._digest(path) for path in files}
         self.stamp = clock.stamp(view.store.layout)
         fields = {name: value for name, value in vars(self).items() if name != "folder"}
-        line = records.encode({"t": "layer", "layer": fields})
+        line = records.encode({"t": "layer", "digests": fields.pop("digests"), "layer": fields})
         osfs.write_atomically(f"{self.folder}/{_RECORD}", line, durable=False)
 
     def locate(self, path: str = "") -> str:
@@ -73,7 +79,12 @@ class Layer:
 
     def is_as_placed(self, path: str, info: os.stat_result) -> bool:
         placed = self.placed.get(path)
-        return placed == [info.st_ino, info.st_mode] and info.st_ctime_ns < self.stamp
+        if placed != [info.st_ino, info.st_mode] or info.st_ctime_ns >= self.stamp:
+            return False
+        return path not in self.digests or self.digests[path] == self._digest(path)
+
+    def _digest(self, path: str) -> str:
+        return fingerprint.version(fingerprint.of(self.locate(path)).state)
 
     def place(self, view: View, path: str, node: Node) -> None:
         """Create a node in the layer. A directory stays writable until `finish_directory`."""
@@ -89,13 +100,17 @@ class Layer:
                 raise
         else:
             osfs.symlink(node.target or "", full)
+            self._set_date(view, path, node)
         self._apply_metadata(view, path, node)
 
     def finish_directory(self, view: View, path: str, node: Node) -> None:
         """Set a directory's time and mode, once its content is in place."""
-        if node.origin is not None and (real := view.tree.lstat(node.origin)) is not None:
-            osfs.utime(self.locate(path), real.st_mtime_ns)
+        self._set_date(view, path, node)
         self._apply_metadata(view, path, node)
+
+    def _set_date(self, view: View, path: str, node: Node) -> None:
+        if (date := date_shown(view, path, node)) is not None:
+            osfs.utime(self.locate(path), date)
 
     def _apply_metadata(self, view: View, path: str, node: Node) -> None:
         full = self.locate(path)
@@ -111,6 +126,14 @@ class Layer:
         self.placed[path] = [info.st_ino, info.st_mode]
 
 
+def date_shown(view: View, path: str, node: Node) -> int | None:
+    """The date that a directory or a symlink has for a command, if it is not new."""
+    if (date := view.chosen_date(path, node)) is not None or node.origin is None:
+        return date
+    real = view.tree.lstat(node.origin)
+    return None if real is None else real.st_mtime_ns
+
+
 def holds_private_copy(directory: str) -> bool:
     """Whether the copy that a command runs in lies directly in this directory."""
     pattern = rf"(?s).*/\{paths.STATE_DIR}/open/[^/]+/{Role.RUN}[^/]+/copy"
@@ -121,7 +144,7 @@ def signatures(view: View, staged: dict[str, Node]) -> dict[str, str]:
     """For each staged file, something that changes when it is staged or written again."""
     found = {}
     for path, node in staged.items():
-        if node.blob and (info := fingerprint.lstat(view.content(node))):
+        if node.kind == FILE and node.blob and (info := fingerprint.lstat(view.content(node))):
             found[path] = f"{node.blob} {info.st_size} {info.st_mtime_ns}"
     return found
 

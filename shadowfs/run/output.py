@@ -21,7 +21,7 @@ from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL, State
 from shadowfs.fs.generated import cache_of
 from shadowfs.fs.tree import TreeScan
 from shadowfs.git import index
-from shadowfs.run import overlay
+from shadowfs.run import dates, overlay
 from shadowfs.run.layer import COPY, OVERLAY, Layer, Originals, signatures
 from shadowfs.text.encoding import is_text
 
@@ -129,8 +129,13 @@ class OutputStager:
         now = signatures(view, self._before) if self._layer.txn_id == self._shadow.id else {}
         self._restaged = {path for path in now if now[path] != self._layer.staged.get(path)}
         with closing(written(self._layer)) as entries:
+            taken = []
             for entry in entries:
                 self._take(entry)
+                taken.append(entry)
+        for path, info, *_ in taken:
+            if info is not None and not stat.S_ISREG(info.st_mode):
+                dates.stage(view, self._layer, path, info)
         self._pair_renames()
         folders.hold(self._shadow.folder, self._held)
         state = self._shadow.state
@@ -143,7 +148,9 @@ class OutputStager:
             return
         reserved = bool(path) and paths.is_reserved(os.path.basename(path))
         if info is None:
-            if not reserved:
+            if reserved:
+                self._warnings.append(f"{path} stays, since it belongs to shadowfs")
+            else:
                 self._remove(path)
         elif fingerprint.kind_of(info) == SPECIAL:
             if not reserved and (old := self._view.get(path)) and old.kind != SPECIAL:

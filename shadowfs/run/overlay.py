@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 
+from shadowfs.core.promotion.blobs import UNSEARCHED
 from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.view import REMOVED, View
 from shadowfs.core.staging.write import new_directory
@@ -20,12 +21,13 @@ _NEW_MOUNTS, _NEW_USERS = 0x00020000, 0x10000000
 _RECURSIVE_SLAVE = 0x4000 | 0x80000
 _SET_DUMPABLE = 4
 _CAP_SYS_ADMIN = 1 << 21
+_UPPER, _WORK = f"{UNSEARCHED}/upper", f"{UNSEARCHED}/work"
 # Relative to the run's folder, so that no comma or colon in the root's name needs escaping.
 # `volatile` spares the command's exit a flush of the whole file system; the commit flushes.
 _OPTIONS = (
-    b"lowerdir=../../../..,upperdir=upper,workdir=work,"
-    b"userxattr,index=off,metacopy=off,xino=off,volatile"
-)
+    f"lowerdir=../../../..,upperdir={_UPPER},workdir={_WORK},"
+    "userxattr,index=off,metacopy=off,xino=off,volatile"
+).encode()
 
 
 def obstacle(layout: Layout, folder: str) -> str | None:
@@ -56,8 +58,8 @@ def obstacle(layout: Layout, folder: str) -> str | None:
 
 def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
     # The staged work cannot be a layer of its own: one lower directory may not lie in another.
-    layer, scan = Layer.new(view, folder, OVERLAY, "upper"), TreeScan(view.tree)
-    osfs.mkdir(f"{folder}/work")
+    layer, scan = Layer.new(view, folder, OVERLAY, _UPPER), TreeScan(view.tree)
+    osfs.make_dirs(f"{folder}/{_WORK}")
     files = [path for path in staged if not paths.is_internal(path)]
     if (git := view.get(paths.parent(index.LOCK))) is not None and git.kind == DIR:
         files.append(index.LOCK)

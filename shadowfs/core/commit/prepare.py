@@ -1,5 +1,6 @@
 """Turning staged work into a plan whose new versions are ready to promote."""
 
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -7,15 +8,17 @@ from contextlib import suppress
 
 from shadowfs import resources
 from shadowfs.core.promotion import plan
-from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.promotion.blobs import DATES, Role
 from shadowfs.core.promotion.plan import Step, Wanted
 from shadowfs.core.promotion.promote import shadow_mode
+from shadowfs.core.staging import real_paths, stale_bytecode
 from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import pack
 from shadowfs.errors import CommitError
-from shadowfs.fs import fingerprint, metadata, osfs, paths
+from shadowfs.fs import bytecode, fingerprint, metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, Fingerprint, State
+from shadowfs.fs.generated import cache_of
 from shadowfs.results import Change
 from shadowfs.text.encoding import is_text
 
@@ -44,7 +47,13 @@ class PreparedPlan:
         self._copies: dict[str, plan.Span] = {}
         self.warnings: list[str] = []
         self._mtimes: dict[str, int] = {}
+        self._dates: dict[str, int] = {}  # Of directories.
+        self._stale = stale_bytecode.among_staged(view, staged) if write else set()
         wanted = {path: self._want(path, staged[path]) for path in sorted(staged)}
+        if self._dates:
+            osfs.write_atomically(
+                self._shadow.locate(DATES), json.dumps(self._dates).encode(), durable=False
+            )
         self._pack_texts()
         bases = self._shadow.bases
         steps = plan.build(wanted, {path: bases[path].state for path in staged})
@@ -52,18 +61,15 @@ class PreparedPlan:
 
     def _want(self, path: str, node: Node) -> Wanted:
         base = self._shadow.bases[path]
+        if self._write and node.kind != DIR and base.state and base.state.kind == DIR:
+            self._view.tree.refuse_nested_workspace(path)
         if node.kind == GONE:
             return Wanted(None, label=base.label)
         if node.kind == DIR:
             return self._directory(path, node)
         if node.target is not None:
-            source = Role.ATTEMPT.new_name()
-            if self._write:
-                osfs.symlink(node.target, full := self._shadow.locate(source))
-                if node.origin is not None:
-                    self._carry(path, node.origin, full, os.lstat(full))
-            return Wanted(State(LINK, 0o777, 0, node.target), source, node.origin)
-        if node.blob is None and node.origin is not None:
+            return self._link(path, node, node.target)
+        if node.blob is None and node.origin is not None and path not in self._stale:
             old = self._shadow.bases[node.origin].state
             left = self.staged.get(node.origin)
             stays = left is None or (left.blob is None and left.origin == node.origin)
@@ -71,19 +77,37 @@ class PreparedPlan:
                 return Wanted(old._replace(mode=node.mode), None, node.origin, node.origin != path)
         return self._file(path, node)
 
+    def _link(self, path: str, node: Node, target: str) -> Wanted:
+        source, date = Role.ATTEMPT.new_name(), self._view.chosen_date(path, node)
+        target = target.replace(self._view.real_paths.locate(""), self._view.tree.root)
+        if self._write:
+            osfs.symlink(target, full := self._shadow.locate(source))
+            if node.origin is not None:
+                self._carry(path, node.origin, full, os.lstat(full))
+            if date is not None:
+                osfs.utime(full, date)
+        return Wanted(State(LINK, 0o777, 0, target), source, node.origin, forced=node.incidental)
+
     def _file(self, path: str, node: Node) -> Wanted:
         source, content = node.blob, self._view.content(node)
         if (info := fingerprint.lstat(content)) is None or fingerprint.kind_of(info) != FILE:
             raise CommitError(f"the staged content of {path} is missing; stage it again")
-        if self._write and (source is None or not Role.STAGED.includes(source)):
+        if self._write and (not Role.STAGED.includes(source) or path in self._stale):
             # A file with other names must not have its mode and mtime set through this one.
-            share = source is not None and info.st_nlink == 1
+            share = source is not None and info.st_nlink == 1 and path not in self._stale
             source = Role.ATTEMPT.new_name()
             (osfs.link_or_copy if share else osfs.duplicate)(content, self._shadow.locate(source))
             content = self._shadow.locate(source)
         if self._write and not info.st_mode & 0o400:
             osfs.chmod(content, 0o600)
+        if path in self._stale:
+            bytecode.expire(content)
         seen, data = fingerprint.take(content, info, pack.MAX_TEXT if self._write else -1)
+        if data and (corrected := self._without_real_paths(path, data)) is not None:
+            content = self._shadow.locate(source := Role.ATTEMPT.new_name())
+            osfs.write_new(content, corrected, 0o600)
+            osfs.utime(content, info.st_mtime_ns)
+            seen, data = fingerprint.take(content, info := os.lstat(content), pack.MAX_TEXT)
         assert seen.state is not None
         state = State(FILE, node.mode, *seen.state[2:])
         label = self._shadow.bases[path].label
@@ -97,6 +121,21 @@ class PreparedPlan:
                     self._pack_texts()
         return Wanted(state, source or content, node.origin, False, label, node.incidental)
 
+    def _without_real_paths(self, path: str, data: bytes) -> bytes | None:
+        """Text that names the workspace in place of `txn.path()`, which ends with the commit."""
+        root, label = self._view.tree.root, self._shadow.bases[path].label
+        if not real_paths.is_named_in(data, root) or cache_of(path):
+            return None
+        private = os.fsencode(self._view.real_paths.locate(""))
+        corrected = data.replace(private, os.fsencode(root))
+        if label is not None or not is_text(data) or real_paths.is_named_in(corrected, root):
+            self.warnings.append(
+                f"{label or path} names a private copy from path(), which ends with its transaction"
+            )
+            return None
+        self.warnings.append(f"{path} named a private copy from path(); it now names the workspace")
+        return corrected
+
     def _directory(self, path: str, node: Node) -> Wanted:
         base, state = self._shadow.bases[path], State(DIR, node.mode, 0, "")
         source = Role.ATTEMPT.new_name()
@@ -104,7 +143,9 @@ class PreparedPlan:
             osfs.mkdir(full := self._shadow.locate(source))
             state = self._apply_metadata(path, full, state, os.lstat(full))
             self._inherited[path] = metadata.inherited_from(full)
-        return Wanted(state, source, label=base.label)
+        if self._write and (date := self._view.chosen_date(path, node)) is not None:
+            self._dates[path] = date
+        return Wanted(state, source, label=base.label, forced=path in self._dates)
 
     def _apply_metadata(self, path: str, full: str, state: State, info: os.stat_result) -> State:
         """Give a new version the owner, attributes and mode that it would have had in place."""

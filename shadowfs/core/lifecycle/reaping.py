@@ -14,7 +14,6 @@ from shadowfs.core.staging.state import Options, TransactionState
 from shadowfs.core.store import folders
 from shadowfs.core.store.store import Store
 from shadowfs.errors import LockTimeout, RecoveryError, TransactionClosed, UnknownTransaction
-from shadowfs.fs import osfs
 
 
 def reap(store: Store, only: str | None = None, wait: float | None = None) -> None:
@@ -80,7 +79,7 @@ def _keep_stray(store: Store, txn_id: str) -> None:
     if os.path.isdir(folder) and not os.path.exists(f"{folder}/{LOG}"):
         note = f"files written after transaction {txn_id} ended are in .shadowfs/kept/{name}"
         folders.hold(folder, [note])
-        osfs.replace(folder, store.layout.folder("kept", name))
+        rollback.keep_folder(store, folder, name)
         store.recovered.append(note)
 
 

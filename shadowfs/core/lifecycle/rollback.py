@@ -114,7 +114,13 @@ def move_to_kept(store: Store, folder: str, record: Record) -> None:
     with suppress(OSError):
         store.append(record)
     with suppress(OSError):  # If it stays in `aborting`, `record_aborted` moves it later.
-        osfs.replace(folder, store.layout.folder("kept", record["id"]))
+        keep_folder(store, folder, record["id"])
+
+
+def keep_folder(store: Store, folder: str, txn_id: str) -> None:
+    with suppress(OSError):  # On a full disk the files stay where they are, which is as safe.
+        folders.shelve(folder)
+    osfs.replace(folder, store.layout.folder("kept", txn_id))
 
 
 def record_aborted(store: Store) -> None:
@@ -123,7 +129,7 @@ def record_aborted(store: Store) -> None:
         state = peek(folder := store.layout.folder("aborting", txn_id))
         with suppress(OSError):
             if state is None or status.find_ending(store, txn_id, state.since):
-                osfs.replace(folder, store.layout.folder("kept", txn_id))
+                keep_folder(store, folder, txn_id)
                 continue
             record = state.ending or state.ending_record("rollback", reason="error")
             move_to_kept(store, folder, record)

@@ -4,6 +4,9 @@ import os
 from enum import StrEnum
 
 LOG = "log"
+DATES = "s-dates"  # The dates that a commit attempt gives to directories.
+# Test runners search the whole workspace, `.shadowfs` too, but no directory of this name.
+UNSEARCHED = "node_modules"
 
 
 class Role(StrEnum):

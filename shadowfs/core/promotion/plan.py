@@ -107,7 +107,7 @@ def build(wanted: Mapping[str, Wanted], current: Mapping[str, State | None]) -> 
             if old.kind == DIR or not (want.moved or want.forced or path in vacated):
                 # A read-only directory stays in the plan, to be opened for its children.
                 read_only = old.kind == DIR and old.mode & OWNER_ALL != OWNER_ALL
-                if old.mode != new.mode or read_only:
+                if old.mode != new.mode or read_only or want.forced:
                     steps.append(Step(path, old, new, label=want.label))
                 continue
         source = want.source

@@ -1,17 +1,21 @@
 """Carrying a plan out on the real tree.
 
-The order is: open read-only directories, remove children before parents, insert parents before
-children, set modes. A new name is made by a hard link, which never overwrites. An existing file is
-swapped by `os.replace`, with one look at it immediately before.
+It opens read-only directories, removes and inserts names in the `order` that readers need, and sets
+modes and directories' dates. A new name is made by a hard link, which never overwrites. An existing
+file is swapped by `os.replace`, with one look at it immediately before.
 """
 
 import errno
+import json
 import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
+from shadowfs.core.promotion import order
+from shadowfs.core.promotion.blobs import DATES
 from shadowfs.core.promotion.plan import OWNER_ALL, Step
-from shadowfs.fs import fingerprint, osfs, paths
+from shadowfs.fs import bytecode, fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, LINK, Fingerprint
 from shadowfs.fs.tree import Tree, TreeScan
 
@@ -40,16 +44,24 @@ class Promotion:
         self._folder = folder
         self._seen = seen
         self._open: list[tuple[str, int]] = []
+        self._dates: dict[str, int] = {}
         self.reached: set[str] = set()  # The paths that may have been changed so far.
 
-    def run(self, steps: Sequence[Step], skipped: list[Step] | None = None) -> None:
+    def run(
+        self, steps: Sequence[Step], skipped: list[Step] | None = None, *, dates: bool = True
+    ) -> None:
         """Raises `Raced` at a path that is not as seen, or else adds it to `skipped`."""
+        self._drop_stale_bytecode(steps)
         passes: list[tuple[Callable[[Step, int, str], None], list[Step]]] = [
             (self._make_writable, [step for step in steps if _is_read_only_directory(step)]),
-            (self._remove, [step for step in reversed(steps) if step.removes]),
-            (self._insert, [step for step in steps if step.source]),
-            (self._set_mode, [step for step in reversed(steps) if _needs_mode(step)]),
         ]
+        for going, coming in order.batches(self._tree, steps):
+            passes += [(self._remove, going), (self._insert, coming)]
+        passes.append((self._set_mode, [step for step in reversed(steps) if _needs_mode(step)]))
+        if dates and any(step.new and step.new.kind == DIR for step in steps):
+            with suppress(FileNotFoundError, ValueError):  # A power cut can take them.
+                self._dates = json.loads(osfs.read(f"{self._folder}/{DATES}"))
+            passes.append((self._set_date, [step for step in steps if step.path in self._dates]))
         left_alone: set[str] = set()
         for action, chosen in passes:
             try:
@@ -62,6 +74,22 @@ class Promotion:
             finally:
                 while self._open:
                     os.close(self._open.pop()[1])
+
+    def _drop_stale_bytecode(self, steps: Sequence[Step]) -> None:
+        """Remove what Python would take for a new version's bytecode. It makes that again."""
+        sources = [step for step in steps if step.source and bytecode.is_source(step.path)]
+        planned, scan = {step.path for step in sources and steps}, TreeScan(self._tree)
+        caches: dict[str, dict[str, list[str]]] = {}
+        for step in sources:
+            with suppress(PermissionError, FileNotFoundError):
+                if (cache := bytecode.cache_for(step.path)) not in caches:
+                    names = self._tree.names(cache) if scan.is_dir(cache) else []
+                    caches[cache] = bytecode.by_source(cache, names)
+                for path in set(caches[cache].get(step.path, ())) - planned:
+                    date = bytecode.second_of(os.lstat(f"{self._folder}/{step.source}").st_mtime_ns)
+                    if bytecode.source_date(self._tree.full(path)) == date:
+                        osfs.unlink(self._tree.full(path))
+                        osfs.flush([self._tree.full(cache)])
 
     def _attempt(self, action: Callable[[Step, int, str], None], step: Step) -> bool:
         directory, _, name = step.path.rpartition("/")
@@ -134,6 +162,10 @@ class Promotion:
     def _set_mode(self, step: Step, at: int, name: str) -> None:
         assert step.new is not None
         _chmod(step, at, name, step.new.kind, step.new.mode)
+
+    def _set_date(self, step: Step, at: int, name: str) -> None:
+        with suppress(PermissionError):  # Only its owner may.
+            osfs.utime(name, self._dates[step.path], at)
 
 
 def _chmod(step: Step, at: int, name: str, kind: str, mode: int) -> None:

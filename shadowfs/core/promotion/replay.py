@@ -66,7 +66,7 @@ def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> li
         usable = step.source not in staying and _has_source(step, folder, verify=verify)
         (ready if usable else skipped).append(step)
     osfs.flush([folder])
-    promote.Promotion(tree, folder, seen).run(ready, skipped)
+    promote.Promotion(tree, folder, seen).run(ready, skipped, dates=verify)
     promote.flush(tree, [*steps, *ready])
     by_path = {step.path: step for step in steps}
     return [by_path[step.path] for step in skipped]

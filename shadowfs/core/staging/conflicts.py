@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from shadowfs import resources
-from shadowfs.core.staging.entries import GONE, Base, Node
+from shadowfs.core.staging.entries import GONE, UNSEEN, Base, Node
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import clock
 from shadowfs.core.store.store import Store
@@ -101,6 +101,8 @@ class ConflictCheck:
             self._add(path, reason, now.state, base.since)
 
     def _reason(self, path: str, base: Base, node: Node | None, now: Fingerprint) -> str | None:
+        if base.seen == UNSEEN and node is not None:
+            return "existed, but path() gave no copy of it to the program that wrote it"
         if base.state is None and node is not None and not base.guard:
             if node.kind == GONE:
                 return None  # Created and deleted again: nothing is staged.

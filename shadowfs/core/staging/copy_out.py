@@ -3,12 +3,16 @@
 import os
 from contextlib import suppress
 
-from shadowfs.core.staging.entries import Node
+from shadowfs.core.staging import ignore_rules, stale_bytecode
+from shadowfs.core.staging.entries import UNSEEN, Node
 from shadowfs.core.staging.read import special
 from shadowfs.core.staging.write import Stager
 from shadowfs.errors import PathError
 from shadowfs.fs import metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL
+
+_COMPANIONS, _COMPANION_BYTES = 16, 8 << 20
+_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
 class CopyOut:
@@ -42,12 +46,43 @@ class CopyOut:
             raise special(path)
         self._shadow.flush_handles()
         links = self._copy_out(path)
+        for companion in self._companions(path):
+            self._copy_out(companion)
         while links:
             # What a link leads to is copied too, or a program would find it missing.
             with suppress(PathError, NotADirectoryError, PermissionError):
                 for target in self._targets(links.pop()):
                     links += self._copy_out(target)
         return path
+
+    def _companions(self, path: str) -> list[str]:
+        """The files named after this one, as `app.log` and `app.cfg.bak` are after `app.cfg`."""
+        view, (directory, _, name) = self._view, path.rpartition("/")
+        # A serializable transaction would come to depend on files that it never asked for.
+        if self._real_paths.covers(directory) or self._shadow.options.serializable:
+            return []
+        if (stems := self._real_paths.stems.get(directory)) is None:
+            stems = self._real_paths.stems[directory] = {}
+            with suppress(PermissionError):
+                for each in view.tree.names(directory):
+                    stems.setdefault(_stem(each), []).append(each)
+        wanted = (name, _stem(name))
+        names = {each for stem in wanted for each in stems.get(stem, ())[:_COMPANIONS]}
+        staged = self._shadow.staged_in.get(directory, ())
+        names.update(each for each in staged if each.startswith(wanted) and _stem(each) in wanted)
+        found = (paths.join(directory, each) for each in sorted(names)[:_COMPANIONS])
+        return [each for each in found if self._is_easy_to_copy(each)]
+
+    def _is_easy_to_copy(self, path: str) -> bool:
+        view = self._view
+        if self._real_paths.covers(path) or self._real_paths.get(path) is not None:
+            return False
+        if (node := view.get(path)) is None or node.kind != FILE or path.endswith(_SIDE_FILES):
+            return False
+        if any(view.get(path + suffix) for suffix in _SIDE_FILES if len(os.fsencode(path)) < 240):
+            return False  # A database that is in use.
+        readable = os.access(content := view.content(node), os.R_OK, effective_ids=True)
+        return readable and os.lstat(content).st_size <= _COMPANION_BYTES
 
     def _targets(self, link: str) -> list[str]:
         try:
@@ -64,8 +99,13 @@ class CopyOut:
             self._scaffold(top)  # A rename or a deletion of a directory above it took that away.
             return []
         found = [(path, node) for path, node in view.walk(top) if not real_paths.covers(path)]
+        # What a program has put there already keeps its base, and so its conflict.
+        for path, _ in found:
+            view.note_unseen(path)
         self._take_bases(top, found)
         self._scaffold(top)
+        if not top:
+            ignore_rules.add(view, "")
         for path, node in found:
             if node.kind != SPECIAL and real_paths.get(path) is None:
                 self._made.append(real_paths.locate(path))
@@ -78,6 +118,7 @@ class CopyOut:
                 self._hand_down(path, node)
                 real_paths.place(path, node, None, share=False)
         self._shadow.set("exposed", top, True)
+        stale_bytecode.expire_in_real_paths(view, (p for p, _ in found if p in self._shadow.nodes))
         return [path for path, node in found if node.kind == LINK]
 
     def _scaffold(self, top: str) -> None:
@@ -86,6 +127,7 @@ class CopyOut:
                 self._made.append(scaffold)
                 osfs.mkdir(scaffold, 0o777)
                 self._hand_down(above, self._view.get(above))
+                ignore_rules.add(self._view, above)
 
     def _take_bases(self, top: str, found: list[tuple[str, Node]]) -> None:
         view, stager = self._view, self._stager
@@ -94,7 +136,9 @@ class CopyOut:
             view.touch_content(top)
             stager.reader.note(top)
         for path, node in found:
-            if path not in self._shadow.nodes:
+            base = self._shadow.bases.get(path)
+            unseen = base and base.seen == UNSEEN and self._real_paths.get(path)
+            if path not in self._shadow.nodes and not unseen:
                 view.touch_content(path, latest=True)
             if node.kind != SPECIAL:
                 self._shadow.set("bases", path, self._shadow.bases[path]._replace(copied_out=True))
@@ -107,3 +151,7 @@ class CopyOut:
         if node is not None and node.origin is not None:
             with suppress(FileNotFoundError, NotADirectoryError):  # That will be a conflict.
                 metadata.hand_down(self._view.tree.full(node.origin), self._real_paths.locate(path))
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name.rstrip("~"))[0]

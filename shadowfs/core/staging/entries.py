@@ -9,6 +9,8 @@ from shadowfs.core.promotion.plan import Span
 from shadowfs.fs.fingerprint import DIR, Fingerprint, State, state_from
 
 GONE = "-"
+# The base of a file that a program wrote beside `txn.path()`, without the version that was there.
+UNSEEN = Fingerprint(None, inode=-1)
 
 
 class Node(NamedTuple):
@@ -16,7 +18,9 @@ class Node(NamedTuple):
 
     kind: str  # A fingerprint kind, or GONE.
     mode: int = 0
-    blob: str | None = None  # The content, in the shadow directory. Without one, the origin's.
+    # The content, in the shadow directory. Without one, the origin's. A directory or a symlink
+    # has one only if a command chose its date: an empty file with that date.
+    blob: str | None = None
     origin: str | None = None  # The real path whose owner and xattrs it carries on.
     target: str | None = None  # Of a symlink.
     inherits: bool = False  # It is new, and nobody has chosen its mode.

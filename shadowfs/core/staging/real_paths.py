@@ -6,6 +6,7 @@ is one that a program put beside its output, and it counts as staged too.
 """
 
 import os
+import re
 from collections.abc import Iterator
 
 from shadowfs.core.promotion.blobs import Role
@@ -36,10 +37,19 @@ def inward(root: str, private: str, path: str, target: str) -> str:
     return absolute if rest is None else private + rest
 
 
+def is_named_in(data: bytes, root: str) -> bool:
+    """Whether some content holds a path that `txn.path()` handed out, in any transaction."""
+    start = os.fsencode(f"{root}/{paths.STATE_DIR}/open/")
+    rest = rb"[0-9a-f]{16}/" + Role.REAL_PATH.encode()
+    return start in data and re.search(re.escape(start) + rest, data) is not None
+
+
 class RealPaths:
     def __init__(self, shadow: Shadow, root: str) -> None:
         self._shadow = shadow
         self._root = root
+        # For each directory, its names by their stems. Listing it for each `path()` would be slow.
+        self.stems: dict[str, dict[str, list[str]]] = {}
 
     def _outward(self, path: str, target: str, before: str | None) -> str:
         # The shadow directory moves when its transaction closes, so only its end is compared.

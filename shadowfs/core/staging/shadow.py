@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any, Self
 
-from shadowfs.core.promotion.blobs import LOG, Role
+from shadowfs.core.promotion.blobs import LOG, UNSEARCHED, Role
 from shadowfs.core.staging import ownership
 from shadowfs.core.staging.entries import TABLES, Base, Node, Post
 from shadowfs.core.staging.state import Options, Phase, TransactionState
@@ -54,6 +54,7 @@ class Shadow:
         self._written = 0
         self._unsaved: list[tuple[str, str, Any, Any]] = []
         self._orphans: list[str] = []
+        self._shelved: frozenset[str] = frozenset()
 
     @property
     def options(self) -> Options:
@@ -95,6 +96,8 @@ class Shadow:
             self.save()
 
     def locate(self, name: str) -> str:
+        if self._shelved and name.partition("/")[0] in self._shelved:
+            name = f"{UNSEARCHED}/{name}"
         return f"{self.folder}/{name}"
 
     def copy_in(self, source: str) -> str:
@@ -116,6 +119,7 @@ class Shadow:
 
     def load(self) -> Self:
         """Read a log that nobody writes to any more."""
+        self._shelved = folders.shelved(self.folder)
         with suppress(FileNotFoundError):
             self._replay(osfs.read(self.locate(LOG))[self._size :])
         return self

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from shadowfs.core.promotion.blobs import Role
-from shadowfs.core.staging.entries import GONE, Base, Node
+from shadowfs.core.staging.entries import GONE, UNSEEN, Base, Node
 from shadowfs.core.staging.real_paths import RealPaths, blob_of
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.store import census, clock, pack
@@ -141,6 +141,14 @@ class View:
             raise paths.os_error(errno.ENOENT, origin)
         return self.tree.full(origin)
 
+    def chosen_date(self, path: str, node: Node) -> int | None:
+        """The date that a program set on a staged directory or symlink."""
+        if self.real_paths.covers(path):
+            info, state = fingerprint.lstat(self.real_paths.locate(path)), self.shadow.state
+            return info.st_mtime_ns if info and info.st_mtime_ns < state.stamp else None
+        info = fingerprint.lstat(self.content(node)) if node.blob else None
+        return None if info is None else info.st_mtime_ns
+
     def stat(self, path: str, node: Node) -> os.stat_result:
         """A directory or link that is only staged has the dates of the shadow directory."""
         if node.kind == FILE:
@@ -153,10 +161,29 @@ class View:
 
     def touch(self, path: str, label: str | None = None) -> Base:
         """A path's base, which is taken now if this is the first touch."""
-        if (base := self.shadow.bases.get(path)) is None:
+        base = self.shadow.bases.get(path)
+        if base is None or (base.seen == UNSEEN and self._was_withdrawn(path, base)):
             base = self._read_base(path, label, read=False, known=None)
             self.shadow.set("bases", path, base)
         return base
+
+    def _was_withdrawn(self, path: str, base: Base) -> bool:
+        return not (base.guard or path in self.shadow.nodes or self.real_paths.get(path))
+
+    def note_unseen(self, path: str) -> None:
+        """Make it a conflict if a program wrote beside `txn.path()` where there was content.
+
+        The program found nothing there, and nobody can tell whether it meant to append.
+        """
+        if not self.shadow.exposed or self.real_paths.covers(path):
+            return
+        upper = self.real_paths.get(path)
+        lower = self._without_real_paths(path) if upper and upper.kind == FILE else None
+        info = fingerprint.lstat(self.content(lower)) if lower and lower.kind == FILE else None
+        had_content = (info and info.st_size) or (lower and lower.kind == LINK)
+        # `copied_out` outlasts a `resolve`, which is how the caller insists.
+        if had_content and not (base := self.touch(path)).copied_out:
+            self.shadow.set("bases", path, base._replace(seen=UNSEEN, copied_out=True))
 
     def touch_content(self, path: str, label: str | None = None, *, latest: bool = False) -> Base:
         """Touch a file whose bytes are being read, and keep them for a merge.
@@ -255,6 +282,9 @@ class View:
         if self.rights is not None and label is None:
             self.rights.require_changeable(path, as_parent=node.is_plain_new_directory)
         self.touch(path, label)
+        if node.kind == FILE:
+            self.note_unseen(path)
+        self._forget_parents_date(path, node)
         if node.kind != DIR and not self.real_paths.covers(path):
             self.pin_listing(path, label)
         if self.real_paths.covers(path):
@@ -270,6 +300,12 @@ class View:
             if node.kind != DIR or upper.kind != DIR:
                 self.real_paths.place(path, REMOVED, None, share=False)
         self.shadow.set("nodes", path, node)
+
+    def _forget_parents_date(self, path: str, node: Node) -> None:
+        """A directory that gains or loses a name is dated anew."""
+        above = self.shadow.nodes.get(parent := paths.parent(path))
+        if above and above.blob and (node.kind == GONE or self.get(path) is None):
+            self.shadow.set("nodes", parent, above._replace(blob=None))
 
     def unstage(self, path: str) -> None:
         """Drop a staged path, as if the transaction had never touched it."""
@@ -311,6 +347,7 @@ class View:
                     )
                 if lower is not None:
                     self.unseen.add(path)
+                    self.note_unseen(path)
             state = self.touch(path).state
             if path in staged or state is None or not self._is_unchanged(node, state):
                 fresh = state is None and path not in shadow.nodes

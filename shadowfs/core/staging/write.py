@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.staging import stale_bytecode
 from shadowfs.core.staging.entries import Node, Post
 from shadowfs.core.staging.read import Reader, require_file, require_mode
 from shadowfs.core.staging.view import REMOVED, View
@@ -27,10 +28,12 @@ class Stager:
         path = self.view.resolve(given, follow=follow)
         for link in self.view.followed:
             self.view.guard(link)
+        if _names_directory(given) and (node := self.view.get(path)) and node.kind != DIR:
+            raise paths.os_error(errno.ENOTDIR, paths.text_of(given))
         return path
 
     def locate_file(self, given: object) -> str:
-        if paths.text_of(given).endswith("/"):
+        if _names_directory(given):
             raise paths.os_error(errno.EISDIR, paths.text_of(given))
         return self.locate(given)
 
@@ -43,6 +46,7 @@ class Stager:
         if node and self._may_be_open(node):
             self._shadow.flush_handles()
             osfs.overwrite(self.view.content(node), data)
+            stale_bytecode.expire_in_real_paths(self.view, [path])
         else:
             start = self._shadow.starts_writeback() and self.view.store.durable
             self.fill(path, node, lambda blob: osfs.write_new(blob, data, start=start), label)
@@ -65,6 +69,7 @@ class Stager:
                 osfs.unlink(self._shadow.locate(blob))
             raise
         self._shadow.orphan(node)
+        stale_bytecode.expire_in_real_paths(self.view, [path])
         return self._shadow.nodes[path]
 
     def adopt(self, given: object, made: str) -> None:
@@ -95,6 +100,7 @@ class Stager:
         content, mode = self.view.content(node), mode.replace("x", "w")
         handle: IO[Any] = open(content, mode, opener=osfs.opener, **text)  # noqa: SIM115
         self._shadow.handles[handle] = os.fstat(handle.fileno()).st_ino
+        stale_bytecode.expire_in_real_paths(self.view, [path])
         return handle
 
     def _copy(self, path: str, blob: str) -> None:
@@ -180,6 +186,8 @@ class Stager:
             raise paths.os_error(errno.ENAMETOOLONG, text[:80])
         if self.view.get(path := self.locate(given, follow=False)) is not None:
             raise paths.os_error(errno.EEXIST, path)
+        if _names_directory(given):
+            raise paths.os_error(errno.ENOENT, paths.text_of(given))
         self._create(path, Node(LINK, 0o777, target=text))
 
     def _create(self, path: str, node: Node) -> None:
@@ -236,6 +244,9 @@ class Stager:
         view = self.view
         old, new = self.locate(source, follow=False), self.locate(destination, follow=False)
         moving = self._removable(old)
+        if _names_directory(destination) and moving[0][1].kind != DIR:
+            hint = "Only a directory can take a name that ends in a slash; give the file's new name"
+            raise OSError(errno.ENOTDIR, hint, paths.text_of(destination))
         respelled = paths.join(paths.parent(new), os.path.basename(paths.text_of(destination)))
         if old == new:
             if respelled == old or not view.tree.same_path(respelled, old):
@@ -254,6 +265,7 @@ class Stager:
             raise PathError(f"{old} holds a special file, which cannot go where path() points")
         for path, _ in moving:
             view.touch(path)
+            view.note_unseen(path)
         moved = [(new + path[len(old) :], view.detach(node)) for path, node in moving]
         self.make_parents(new)
         if replaced is not None and replaced.kind == DIR:
@@ -266,6 +278,7 @@ class Stager:
             view.put(path, node)
         self._remove([] if same else moving)
         self._shadow.orphan(replaced)
+        stale_bytecode.expire_in_real_paths(view, [new])
 
     def expect(self, given: object, version: object) -> None:
         if not isinstance(version, str):
@@ -278,6 +291,10 @@ class Stager:
     def post(self, address: str, data: bytes, label: str) -> None:
         osfs.write_new(self._shadow.locate(blob := Role.STAGED.new_name()), data, 0o600)
         self._shadow.set("posts", label, Post(blob, address, label))
+
+
+def _names_directory(given: object) -> bool:
+    return paths.text_of(given).endswith(("/", "/."))
 
 
 def new_directory() -> Node:

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from shadowfs.core.promotion import plan
-from shadowfs.core.promotion.blobs import LOG, Role
+from shadowfs.core.promotion.blobs import LOG, UNSEARCHED, Role
 from shadowfs.core.store import pack, records
 from shadowfs.core.store.layout import Layout
 from shadowfs.fs import fingerprint, osfs
+from shadowfs.fs.paths import STATE_DIR
 
 HELD = "held"  # Says why a directory must stay until it is pruned by hand.
-RESCUED = "rescued"
+_RESCUED_TOP = "rescued"
+RESCUED = f"{_RESCUED_TOP}/{UNSEARCHED}"
 
 
 def hold(folder: str, warnings: Sequence[str]) -> None:
     """Keep a directory out of retention's reach, durably, with the reasons."""
     if warnings:
-        flush_all(f"{folder}/{RESCUED}")
+        flush_all(f"{folder}/{_RESCUED_TOP}")
         line = records.encode({"t": "held", "warnings": [*held_for(folder), *warnings]})
         osfs.write_atomically(f"{folder}/{HELD}", line)
 
@@ -49,12 +51,31 @@ def finish(layout: Layout, txn_id: str, steps: Sequence[plan.Step]) -> None:
 
 def tidy(folder: str, steps: Sequence[plan.Step]) -> None:
     """Drop a finished commit's spare links, which would tie the tree's files to history."""
-    keep = {*plan.before_images(steps), pack.AFTER, HELD, RESCUED, LOG}
+    keep = {*plan.before_images(steps), pack.AFTER, HELD, _RESCUED_TOP, LOG}
     with suppress(OSError):  # While the log is there, the next holder of the lock tries again.
         for name in os.listdir(folder):
             if name not in keep:
                 osfs.remove_tree(f"{folder}/{name}")
         osfs.unlink(f"{folder}/{LOG}")
+
+
+def shelve(folder: str) -> None:
+    """Move the kept files that have their own names to where no test runner looks for tests."""
+    for name in os.listdir(folder):
+        if name.startswith((Role.REAL_PATH, Role.RUN)) and name not in shelved(folder):
+            osfs.make_dirs(f"{folder}/{UNSEARCHED}")
+            osfs.replace(f"{folder}/{name}", f"{folder}/{UNSEARCHED}/{name}")
+            # An earlier release would take missing files for deleted ones. It refuses this note.
+            note = STATE_DIR if name == Role.REAL_PATH else "start"
+            osfs.mkdir(f"{folder}/{name}")
+            osfs.write_new(f"{folder}/{name}/{note}", f"See ../{UNSEARCHED}/{name}\n".encode())
+
+
+def shelved(folder: str) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(f"{folder}/{UNSEARCHED}"))
+    except (FileNotFoundError, NotADirectoryError):
+        return frozenset()
 
 
 def drop_links(folder: str) -> None:

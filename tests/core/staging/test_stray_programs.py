@@ -22,7 +22,8 @@ def test_a_late_write_through_a_path_is_kept_and_disturbs_nothing(ws, root, endi
         assert again.events() == events
         assert again.check() == []
     assert contents(root) == before
-    assert "too late" in [each.read_text() for each in root.glob(".shadowfs/kept/*/tree/out/*")]
+    kept = root.glob(".shadowfs/kept/*/node_modules/tree/out/*")
+    assert "too late" in [each.read_text() for each in kept]
 
 
 def test_a_file_that_was_away_when_its_directory_was_copied_is_not_deleted(ws, root):
@@ -48,6 +49,7 @@ def test_a_sibling_that_replaces_a_file_unseen_is_reported_and_can_be_undone(ws,
     populate(root, {"run.log": "history\n"})
     txn = ws.begin()
     (txn.path("a").parent / "run.log").write_text("new\n")
+    txn.resolve("run.log", "ours")
     [warning] = txn.commit().warnings
     assert "run.log" in warning
     ws.undo(txn.id)
