@@ -1,7 +1,7 @@
 """Linux: one inotify instance, with a watch for each directory.
 
 watchdog's observer cannot leave a subtree out, and reads the queue on threads of its own, so that
-a caller could never know that it has seen everything. Only its bindings are used.
+a caller could never know that it has seen everything. So this calls the C library itself.
 """
 
 import ctypes
@@ -15,10 +15,7 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from watchdog.observers import inotify_c
-from watchdog.observers.inotify_c import InotifyConstants as Bits
-
-from shadowfs.fs import paths
+from shadowfs.fs import native, paths
 from shadowfs.fs.generated import GENERATED
 from shadowfs.watch.changes import STILL_SAFE, Change, Kind, Log, is_ignored, next_point
 
@@ -26,16 +23,20 @@ from shadowfs.watch.changes import STILL_SAFE, Change, Kind, Log, is_ignored, ne
 SMALL_DIRECTORIES = 64
 SMALL_ENTRIES = 4096
 
+# From <sys/inotify.h>.
+_MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
+_Q_OVERFLOW, _IGNORED, _ISDIR = 0x4000, 0x8000, 0x4000_0000
+_ONLYDIR, _DONT_FOLLOW, _EXCL_UNLINK = 0x100_0000, 0x200_0000, 0x400_0000
+
 _KINDS: dict[int, Kind] = {
-    Bits.IN_CREATE: Kind.CREATED,
-    Bits.IN_MOVED_TO: Kind.ARRIVED,
-    Bits.IN_MODIFY: Kind.WRITTEN,
-    Bits.IN_ATTRIB: Kind.CHMODDED,
-    Bits.IN_DELETE: Kind.DELETED,
-    Bits.IN_MOVED_FROM: Kind.LEFT,
+    _CREATE: Kind.CREATED,
+    _MOVED_TO: Kind.ARRIVED,
+    _MODIFY: Kind.WRITTEN,
+    _ATTRIB: Kind.CHMODDED,
+    _DELETE: Kind.DELETED,
+    _MOVED_FROM: Kind.LEFT,
 }
-_EVENTS = sum(_KINDS)
-_MASK = _EVENTS | Bits.IN_ONLYDIR | Bits.IN_DONT_FOLLOW | Bits.IN_EXCL_UNLINK
+_MASK = sum(_KINDS) | _ONLYDIR | _DONT_FOLLOW | _EXCL_UNLINK
 _HEADER = struct.Struct("iIII")
 _UNCOUNTED_LINKS = 3 + len(GENERATED)  # Its two own, and the directories that are ignored.
 _READ_BYTES = 1 << 16
@@ -57,6 +58,23 @@ class _Departure(NamedTuple):
     watches: dict[int, str]  # Relative to `path`.
 
 
+def _new_instance() -> int:
+    fd: int = native.libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    if fd >= 0:
+        return fd
+    if (code := ctypes.get_errno()) in (errno.EMFILE, errno.ENOSPC):
+        raise OSError(
+            "no inotify instance is left; raise fs.inotify.max_user_instances or `ulimit -n`"
+        )
+    raise OSError(f'inotify cannot be used here ({os.strerror(code)}); use watch="poll"')
+
+
+def _changes(mask: int, point: int, at: float) -> list[Change]:
+    """One event may be several changes, as when a truncation also clears a set-user-ID bit."""
+    is_dir = bool(mask & _ISDIR)
+    return [Change(kind, point, at, is_dir) for bit, kind in _KINDS.items() if mask & bit]
+
+
 class Inotify:
     def __init__(self, root: str, log: Log) -> None:
         self._root = root
@@ -65,12 +83,7 @@ class Inotify:
         self._watches: dict[int, str] = {}
         self._old = deque([_Visit("")])
         self._new: deque[_Visit] = deque()
-        # watchdog binds only inotify_init, whose descriptor would leak into other programs.
-        fd: int = inotify_c.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if fd < 0:
-            raise OSError(
-                "no inotify instance is left; raise fs.inotify.max_user_instances or `ulimit -n`"
-            )
+        fd = _new_instance()
         self.fd: int | None = fd
         self._close = os.close  # By the time it is collected, `os` may be a test's pyfakefs.
         self._queue = select.poll()
@@ -144,7 +157,7 @@ class Inotify:
     def _watch(self, path: str) -> bool:
         assert self.fd is not None
         full = os.fsencode(f"{self._root}/{path}" if path else self._root)
-        watch = inotify_c.inotify_add_watch(self.fd, full, _MASK)
+        watch: int = native.libc().inotify_add_watch(self.fd, full, _MASK)
         if watch >= 0:
             self._watches[watch] = path
         elif ctypes.get_errno() in (errno.ENOSPC, errno.ENOMEM):
@@ -156,7 +169,7 @@ class Inotify:
 
     def _unwatch(self, watch: int) -> None:
         assert self.fd is not None
-        inotify_c.inotify_rm_watch(self.fd, inotify_c.WatchDescriptor(watch))
+        native.libc().inotify_rm_watch(self.fd, watch)
 
     def _read(self) -> None:
         chunks: list[bytes] = []
@@ -169,7 +182,7 @@ class Inotify:
         point, at, offset = next_point(), time.time(), 0
         found: list[tuple[str, Change]] = []
         departures: dict[int, _Departure] = {}
-        plain: dict[int, Change] = {}  # A commit's events are alike, and can share one object.
+        plain: dict[int, list[Change]] = {}  # A commit's events are alike, and can share objects.
         while offset < len(data):
             watch, mask, cookie, length = _HEADER.unpack_from(data, offset)
             offset += _HEADER.size + length
@@ -180,21 +193,22 @@ class Inotify:
             name = os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
             if is_ignored(directory, name):
                 continue
-            if (change := plain.get(mask)) is None:
-                is_dir = bool(mask & Bits.IN_ISDIR)
-                change = plain[mask] = Change(_KINDS[mask & _EVENTS], point, at, is_dir)
+            if mask not in plain:
+                plain[mask] = _changes(mask, point, at)
             path = paths.join(directory, name)
-            if change.kind is Kind.LEFT:
-                below = self._detach(path) if change.is_dir else {}
-                departures[cookie] = _Departure(len(found), path, below)
-            elif (departure := departures.pop(cookie, None)) is not None:
-                left = found[departure.slot][1]
-                found[departure.slot] = departure.path, left._replace(other=path)
-                change = change._replace(other=departure.path)
-                self._watches.update({key: path + rest for key, rest in departure.watches.items()})
-            if change.is_dir:
-                self._follow(path, change)
-            found.append((path, change))
+            for change in plain[mask]:
+                if change.kind is Kind.LEFT:
+                    below = self._detach(path) if change.is_dir else {}
+                    departures[cookie] = _Departure(len(found), path, below)
+                elif (departure := departures.pop(cookie, None)) is not None:
+                    left = found[departure.slot][1]
+                    found[departure.slot] = departure.path, left._replace(other=path)
+                    change = change._replace(other=departure.path)
+                    for key, rest in departure.watches.items():
+                        self._watches[key] = path + rest
+                if change.is_dir:
+                    self._follow(path, change)
+                found.append((path, change))
         for departure in departures.values():
             for watch in departure.watches:
                 self._unwatch(watch)
@@ -202,12 +216,12 @@ class Inotify:
 
     def _notice(self, watch: int, mask: int, departures: dict[int, _Departure]) -> None:
         """An event that names no file in a directory that we know."""
-        if mask & Bits.IN_Q_OVERFLOW:
+        if mask & _Q_OVERFLOW:
             # Any directory may have been made or renamed meanwhile, so look again.
             self._log.lost()
             self._watches.clear()
             self._old = deque([_Visit("")])
-        elif mask & Bits.IN_IGNORED:
+        elif mask & _IGNORED:
             self._watches.pop(watch, None)
         elif watch not in self._watches and not self._old:
             if not any(watch in departure.watches for departure in departures.values()):

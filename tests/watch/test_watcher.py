@@ -16,7 +16,7 @@ from pyfakefs.fake_filesystem_unittest import Patcher
 
 import shadowfs
 from shadowfs.core.store.layout import Layout
-from shadowfs.fs import osfs
+from shadowfs.fs import native, osfs
 from shadowfs.watch import changes, polling, reports
 from tests.support import cli, in_child, populate, unprivileged, until
 
@@ -283,20 +283,51 @@ def test_an_overflow_warns_loses_no_update_and_watching_goes_on(root, caplog):
 
 @linux
 def test_the_watch_and_instance_limits_warn_and_commits_go_on(root, monkeypatch, caplog):
-    from watchdog.observers import inotify_c
-
     def full(*arguments):
         ctypes.set_errno(errno.ENOSPC)
         return -1
 
-    for target, name in ((inotify_c, "inotify_add_watch"), (inotify_c.libc, "inotify_init1")):
-        monkeypatch.setattr(target, name, full)
+    for name in ("inotify_add_watch", "inotify_init1"):
+        monkeypatch.setattr(native.libc(), name, full)
         with shadowfs.Workspace(root) as ws:
             ws.atomically(lambda txn, name=name: txn.write_text("f", name))
             found = warnings(ws)
         assert (root / "f").read_text() == name
     assert found == ["watch_limit", "not_started"]
     assert "max_user_watches" in caplog.text and "max_user_instances" in caplog.text
+
+
+@linux
+def test_a_system_without_inotify_is_not_blamed_on_a_limit(root, monkeypatch):
+    def missing(flags):
+        ctypes.set_errno(errno.ENOSYS)
+        return -1
+
+    monkeypatch.setattr(native.libc(), "inotify_init1", missing)
+    with shadowfs.Workspace(root) as ws:
+        assert [event.payload["message"] for event in ws.events()] == [
+            "nothing is watched: inotify cannot be used here (Function not implemented); "
+            f'use watch="poll". {changes.STILL_SAFE}'
+        ]
+
+
+@linux
+def test_an_event_that_is_both_a_write_and_a_change_of_mode_is_a_modification(public_root):
+    populate(public_root, FILES)
+    shadowfs.Workspace(public_root).close()  # An ordinary user may be unable to import the watcher.
+
+    def truncate():
+        (public_root / "a").chmod(0o4755)
+        with shadowfs.Workspace(public_root, durable=False) as ws, ws.begin() as txn:
+            with ws._store.watcher._publishing:
+                os.truncate(public_root / "a", 0)  # For an ordinary user, it clears the bit too.
+                (public_root / "b").unlink()
+            txn.write_text("b", "ours")
+            found = (public_root / "a").stat().st_mode & 0o7777, conflicts(txn), outside(ws)
+            txn.rollback()
+        assert found == (0o755, [("fs:b", "deleted")], ["modified a", "deleted b"])
+
+    unprivileged(public_root, truncate)
 
 
 @linux
