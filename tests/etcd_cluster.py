@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+NO_GATEWAY = "--enable-grpc-gateway=false"
+
 
 def require_etcd():
     """Skip the test where etcd cannot run, or fail it where it is meant to."""
@@ -130,12 +132,18 @@ class EtcdCluster:
         statuses = {each: self.ask("maintenance/status", member=each) for each in self._processes}
         return next(n for n, s in statuses.items() if s["leader"] == s["header"]["member_id"])
 
+    def _is_up(self, member):
+        if NO_GATEWAY in self._flags:
+            log = (self._directory / f"m{member}.log").read_bytes()
+            return b"ready to serve client requests" in log
+        return self.ask("maintenance/status", member=member).get("leader")
+
     def wait_until_healthy(self):
         until = time.monotonic() + 30
         for member in self._processes:
             while True:
                 with contextlib.suppress(OSError):
-                    if self.ask("maintenance/status", member=member).get("leader"):
+                    if self._is_up(member):
                         break
                 ended = [n for n, each in self._processes.items() if each.poll() is not None]
                 if ended or time.monotonic() > until:

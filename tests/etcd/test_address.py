@@ -1,4 +1,4 @@
-"""Addresses that are wrong, or that lead nowhere. None of this needs the etcd program."""
+"""Addresses that are wrong, or that lead nowhere. Few of these need the etcd program."""
 
 import contextlib
 import http.server
@@ -11,8 +11,8 @@ import pytest
 
 import shadowfs
 from shadowfs.effects.frontier.address import parse
-from shadowfs.errors import InvalidValue
-from tests.etcd_cluster import address_of, free_ports
+from shadowfs.errors import InvalidValue, Unavailable
+from tests.etcd_cluster import NO_GATEWAY, EtcdCluster, address_of, free_ports, require_etcd
 from tests.support import cli, contents
 
 
@@ -130,6 +130,65 @@ def test_a_cluster_without_a_majority_is_not_blamed_on_the_address(host, impatie
         ws = host(address_of([leaderless, down]))
         with pytest.raises(ConnectionError, match=r"has no leader\. Most of its members are down"):
             ws.begin(scopes=["crm:a"])
+
+
+LEARNER = b'{"code": 9, "message": "etcdserver: rpc not supported for learner"}'
+LEARNER_ADVICE = "is a learner, which serves no requests; add the voting members to the address"
+
+
+@pytest.mark.parametrize(
+    ("status", "reply"),
+    [
+        (400, LEARNER),
+        (200, b'{"error": %s}' % LEARNER),  # As a stream says it.
+        (503, LEARNER.replace(b"9", b"14")),  # As etcd 3.4 says it.
+        (429, b'{"code": 8, "message": "etcdserver: too many requests"}'),
+        (404, b"404 page not found\n"),
+    ],
+)
+def test_a_member_that_cannot_serve_is_passed_over(host, status, reply):
+    pytest.importorskip("etcd3gw")
+    with (
+        answering(status, reply) as unable,
+        answering(200, b'{"header": {"revision": "7"}}') as able,
+    ):
+        assert host(address_of([unable, able])).begin().epoch == 7
+
+
+def test_a_refusal_by_the_whole_cluster_is_not_taken_to_the_next_member(host):
+    pytest.importorskip("etcd3gw")
+    reply = b'{"code": 9, "message": "etcdserver: authentication is not enabled"}'
+    with answering(400, reply) as first, pytest.raises(Unavailable) as caught:
+        host(address_of([first, *free_ports(1)])).begin(scopes=["crm:a"])
+    assert str(caught.value).endswith(
+        "refused: etcdserver: authentication is not enabled; leave the user out of the address"
+    )
+
+
+def test_each_member_is_named_with_its_own_cause(host, impatient):
+    with answering(400, LEARNER) as learner:
+        (down,) = free_ports(1)
+        with pytest.raises(Unavailable) as alone:
+            host(address_of([learner])).begin(scopes=["crm:a"])
+        with pytest.raises(Unavailable) as both:
+            host(address_of([down, learner])).begin(scopes=["crm:a"])
+    assert str(alone.value) == f"etcd at 127.0.0.1:{learner} {LEARNER_ADVICE}."
+    assert str(both.value) == (
+        f"no member of etcd at 127.0.0.1:{down} answers (Connection refused). Check the address, "
+        "its TLS settings and the network; work that claims no shared scope needs none of them. "
+        f"Also, {alone.value}"
+    )
+
+
+def test_a_real_member_with_its_gateway_off_is_not_blamed_on_tls(host):
+    require_etcd()
+    with EtcdCluster(1, flags=[NO_GATEWAY]) as cluster, pytest.raises(Unavailable) as caught:
+        host(cluster.address()).begin(scopes=["crm:a"])
+    assert str(caught.value) == (
+        f"127.0.0.1:{cluster.ports[0]} has no HTTP gateway of etcd (404 page not found); name the "
+        "client port of etcd 3.4 or later, and start it with --enable-grpc-gateway, or "
+        "`enable-grpc-gateway: true` in its config file."
+    )
 
 
 def test_work_that_claims_no_shared_scope_never_contacts_etcd(host):

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from shadowfs.effects.frontier.address import Address
@@ -21,6 +22,27 @@ _REQUEST_SECONDS = 1.5
 _RETRY_SECONDS = 5.0  # Long enough for an election.
 _NOT_FOUND, _UNAUTHENTICATED = 5, 16  # gRPC's codes.
 _REFUSALS = (3, 7, 8, 9, 11, 12)  # Invalid, denied, full, precondition, out of range, missing.
+# These come with such a code too, but another member, or a later try, may serve the request.
+_LEARNER, _BUSY = "not supported for learner", "too many requests"
+# What is wrong with one member until somebody sets it right, by the words that show it.
+_FAULTS = {
+    "CERTIFICATE_VERIFY_FAILED": (
+        "the certificate of etcd at {members} is not trusted ({why}); give its authority with "
+        "?ca=FILE, and use a host name that the certificate has"
+    ),
+    "404 page not found": (
+        "{members} has no HTTP gateway of etcd ({why}); name the client port of etcd 3.4 or later, "
+        "and start it with --enable-grpc-gateway, or `enable-grpc-gateway: true` in its config file"
+    ),
+    _LEARNER: (
+        "etcd at {members} is a learner, which serves no requests; add the voting members to the "
+        "address"
+    ),
+}
+_SILENT = (
+    "no member of etcd at {members} answers ({why}). Check the address, its TLS settings and the "
+    "network; work that claims no shared scope needs none of them"
+)
 _ADVICE = {
     "user name is empty": "put USER:PASSWORD@ before the hosts",
     "authentication failed": "check the address's password, or SHADOWFS_ETCD_PASSWORD",
@@ -43,6 +65,10 @@ def _cause(error: BaseException) -> str:
     while isinstance(inner := error.__context__, OSError | Etcd3Exception | HTTPError):
         error = inner
     return str(getattr(error, "strerror", None) or error)
+
+
+def _fault(why: str) -> str | None:
+    return next((sign for sign in _FAULTS if sign in why), None)
 
 
 class Cluster:
@@ -69,7 +95,8 @@ class Cluster:
         )
         client.session.trust_env = False  # Never send requests through a web proxy.
         client.session.max_redirects = 0  # A password goes only where the address says.
-        client.session.get_adapter(client.base_url).init_poolmanager(1, 64)  # type: ignore[attr-defined]
+        adapter: Any = client.session.get_adapter(client.base_url)
+        adapter.init_poolmanager(1, 64)
         return client
 
     def ask(self, path: str, body: Json, *, retry: bool = True) -> Json:
@@ -78,20 +105,18 @@ class Cluster:
             self._pid = os.getpid()
             self._clients = [self._client(*endpoint) for endpoint in self._address.endpoints]
         until = time.monotonic() + (min(_RETRY_SECONDS, self._address.ttl) if retry else 0)
-        members, tried, untrusted, leaderless = len(self._clients), 0, 0, False
+        members, tried, leaderless = len(self._clients), 0, False
+        failures: dict[int, str] = {}  # Each member's latest.
         while True:
             client = self._clients[at := self._preferred]
             try:
                 return self._post(client, path, body, self._headers(client))
             except _Failed as failure:
-                why = self._raise_if_permanent(str(failure))
+                failures[at] = self._raise_if_permanent(str(failure))
             self._preferred, tried = (at + 1) % members, tried + 1
-            if (untrusted := untrusted + ("CERTIFICATE_VERIFY_FAILED" in why)) == members:
-                raise Unavailable(
-                    f"the certificate of etcd at {self._address} is not trusted ({why}); give its "
-                    "authority with ?ca=FILE, and use a host name that the certificate has"
-                )
-            leaderless |= "no leader" in why
+            if len(failures) == members and all(map(_fault, failures.values())):
+                raise Unavailable(self._explain(failures))
+            leaderless |= "no leader" in failures[at]
             # Twice at least, since the first try may only have found that a token has expired.
             if time.monotonic() >= until and tried >= max(2, min(members, 3)):
                 if leaderless:
@@ -99,13 +124,23 @@ class Cluster:
                         f"etcd at {self._address} has no leader. Most of its members are down, or "
                         "cut off from those that this host reaches; try again when they are back."
                     )
-                raise Unavailable(
-                    f"no member of etcd at {self._address} answers ({why[:200].strip()}). Check "
-                    "the address, its TLS settings and the network; work that claims no shared "
-                    "scope needs none of them."
-                )
+                raise Unavailable(self._explain(failures))
             if tried % members == 0:
                 time.sleep(0.1)
+
+    def _explain(self, failures: dict[int, str]) -> str:
+        """Each cause, with the members that it applies to."""
+        alike: dict[str | None, list[int]] = {}
+        for at in sorted(failures):
+            alike.setdefault(_fault(failures[at]), []).append(at)
+        causes = []
+        for fault, group in alike.items():
+            members = replace(
+                self._address, endpoints=tuple(self._address.endpoints[at] for at in group)
+            )
+            why = "; ".join(dict.fromkeys(failures[at][:200].strip() for at in group))
+            causes.append((_FAULTS[fault] if fault else _SILENT).format(members=members, why=why))
+        return ". Also, ".join(causes) + "."
 
     def _post(self, client: Etcd3Client, path: str, body: Json, headers: dict[str, str]) -> Json:
         try:
@@ -147,7 +182,7 @@ class Cluster:
             raise NoLease(message) from None
         elif "lease already exists" in message:
             raise LeaseExists(message) from None
-        elif code in _REFUSALS:
+        elif code in _REFUSALS and _LEARNER not in message and _BUSY not in message:
             advice = next((f"; {way}" for sign, way in _ADVICE.items() if sign in message), "")
             raise Unavailable(f"etcd at {self._address} refused: {message}{advice}") from None
         return message
