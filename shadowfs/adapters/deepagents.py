@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import PurePosixPath
 
 from shadowfs.adapters import _entries, _models
 from shadowfs.errors import PathError, needs_extra
@@ -16,6 +17,13 @@ with needs_extra("deepagents"):
 
 __all__ = ["ShadowBackend"]
 
+# The framework gives these to a model as pictures, video, sound or documents, and wants base64.
+_MEDIA = {
+    *(".gif", ".heic", ".heif", ".jpeg", ".jpg", ".png", ".webp"),
+    *(".3gpp", ".avi", ".flv", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"),
+    *(".aac", ".aiff", ".flac", ".mp3", ".ogg", ".wav"),
+    *(".pdf", ".ppt", ".pptx"),
+}
 _CODES: dict[type[Exception], str] = {
     FileNotFoundError: protocol.FILE_NOT_FOUND,
     PermissionError: protocol.PERMISSION_DENIED,
@@ -41,8 +49,7 @@ class ShadowBackend(protocol.BackendProtocol):
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
         try:
             data = _models.read(self._txn, _file(file_path))
-            # The framework decides by the name which files a model gets as pictures or sound.
-            if utils._get_backend_read_file_type(file_path) != "text":  # noqa: SLF001
+            if PurePosixPath(file_path).suffix.lower() in _MEDIA:
                 content = base64.b64encode(data).decode()
                 return protocol.ReadResult(file_data={"content": content, "encoding": "base64"})
             text = _models.require_text(file_path, data)

@@ -26,10 +26,10 @@ with needs_extra("fsspec"):
     from fsspec import AbstractFileSystem
     from fsspec.compression import compr
     from fsspec.core import get_compression
-    from fsspec.spec import _Cached
 
 __all__ = ["ShadowFileSystem"]
 
+_Caching: Any = type(AbstractFileSystem)
 _workspaces: weakref.WeakSet[Workspace] = weakref.WeakSet()
 
 
@@ -40,7 +40,7 @@ def _close_workspaces() -> None:
         workspace.close()
 
 
-class _OnePerRoot(_Cached):
+class _OnePerRoot(_Caching):
     """However the root is spelled, or a URL would miss the block that is open on it."""
 
     def __call__(cls, root: PathArg | None = None, **options: Any) -> Any:
@@ -82,27 +82,31 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             raise InvalidValue("a transaction has its root and agent already; give only txn")
         self._agent = agent
         given = None if txn is None else _entries.require_transaction(txn)
-        self._transaction = Blocks(self._begin, given)
+        self._blocks = Blocks(self._begin, given)
         self._local = threading.local()
 
     def __reduce__(self) -> Any:
-        if self._transaction.txn is not None:
+        if self._blocks.txn is not None:
             raise ShadowError("a copy would write outside the open transaction; use threads")
         return super().__reduce__()
 
+    @property
+    def transaction(self) -> Blocks:
+        return self._blocks
+
     def start_transaction(self) -> Blocks:
-        self._transaction.start()
-        self._transaction.started = True
-        return self._transaction
+        self._blocks.start()
+        self._blocks.started = True
+        return self._blocks
 
     def end_transaction(self) -> None:
-        self._transaction.complete()
+        self._blocks.complete()
 
     def _begin(self) -> Transaction:
         return self._workspace.begin(self._agent, timeout=None)
 
     def _current(self) -> Transaction | None:
-        return getattr(self._local, "txn", None) or self._transaction.txn
+        return getattr(self._local, "txn", None) or self._blocks.txn
 
     def _source(self) -> Transaction | Workspace:
         return self._current() or self._workspace
@@ -168,7 +172,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
             undo.callback(file.discard)
             if codec is not None:
                 file.compress(compr[codec])
-                self._transaction.close_with_block(file)
+                self._blocks.close_with_block(file)
             text = {k: v for k, v in options.items() if k in ("encoding", "errors", "newline")}
             opened = file if "b" in mode else Text(file, **text)
             undo.pop_all()
@@ -178,7 +182,7 @@ class ShadowFileSystem(AbstractFileSystem, metaclass=_OnePerRoot):
 
     def mkdir(self, path: PathArg, create_parents: bool = True, **_: Any) -> None:
         if not create_parents:
-            self._entry(self._parent(path))
+            self._entry(os.path.dirname(self._strip_protocol(path)))
         self.makedirs(path)
 
     def makedirs(self, path: PathArg, exist_ok: bool = False) -> None:

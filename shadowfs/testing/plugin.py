@@ -33,7 +33,12 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 def _start_pyfakefs_first(request: pytest.FixtureRequest) -> None:
     """If the test uses it, whatever the order of its arguments. It then stops last, too."""
-    # Other fixtures are called `fs` as well, and may depend on ours.
+    from shadowfs.fs import osfs
+
+    if "fs" not in request.fixturenames or osfs.simulated():
+        return
+    # Other fixtures are called `fs` as well, and may depend on ours. pytest has no public way to
+    # tell, so pyproject.toml bounds its version.
     for definition in reversed(request.node._fixtureinfo.name2fixturedefs.get("fs", ())):  # noqa: SLF001
         if definition.func.__module__.startswith("pyfakefs."):
             request.getfixturevalue("fs")

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import mimetypes
 import os
 
 import pytest
@@ -152,3 +153,18 @@ def test_the_rest_of_the_protocol(ws, root, monkeypatch):
     assert ("too large" in backend.read("/a.txt").error, backend.grep("x").matches) == (True, [])
     with pytest.raises(shadowfs.ShadowError, match="give a transaction"):
         backend_on(ws)
+
+
+def test_the_same_files_are_media_as_for_the_frameworks_own_back_end(ws, root):
+    from deepagents.backends import FilesystemBackend
+
+    from shadowfs.adapters.deepagents import _MEDIA
+
+    names = [f"/a{suffix}" for suffix in {*_MEDIA, *mimetypes.types_map, ".PNG", ""}] + ["/.png"]
+    populate(root, {name[1:]: "text" for name in names})
+    with ws.begin() as txn:
+        ours, theirs = (
+            {name: backend.read(name).file_data["encoding"] for name in names}
+            for backend in (backend_on(txn), FilesystemBackend(root, virtual_mode=True))
+        )
+    assert ours == theirs

@@ -3,9 +3,11 @@
 import os
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from shadowfs.testing import plugin
 from tests.support import populate, snapshot
 
 TREE = {"a.txt": "one\n", "src/b.txt": "two\n", "empty": None}
@@ -68,6 +70,14 @@ def test_the_fixtures_work_and_a_failed_assertion_shows_the_diff(run, pytester):
     expected = ["E *a.txt: expected unchanged, but it is modified", "E * -one", "E * +uno"]
     result.stdout.fnmatch_lines(expected)
     result.stdout.no_fnmatch_line("*assertions.py*")
+
+
+def test_pytests_private_attribute_is_not_read_without_fs():
+    plugin._start_pyfakefs_first(SimpleNamespace(fixturenames=["shadowfs_txn"]))
+
+
+def test_pytests_private_attribute_is_not_read_when_fs_comes_first(fs):
+    plugin._start_pyfakefs_first(SimpleNamespace(fixturenames=["fs", "shadowfs_txn"]))
 
 
 def test_no_way_of_ending_a_view_reaches_a_later_test_under_xdist(run):
