@@ -1,7 +1,9 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 
-.PHONY: demo test torture lint experiments bench
+.PHONY: demo test test-versions test-lowest test-newest torture lint experiments bench
 
 demo: .venv/test.stamp
 	@$(BIN)/python examples/demo.py
@@ -11,16 +13,47 @@ test: .venv/test.stamp
 	@$(BIN)/python -m compileall -q shadowfs memstore mailbox
 	$(BIN)/pytest -n auto --dist worksteal
 
+# The second runs even if the first fails.
+test-versions:
+	@$(MAKE) --no-print-directory --keep-going --jobs=1 test-lowest test-newest
+
+test-lowest:
+	$(call new_environment,OLDEST_PYTHON)
+	.venvs/$@/bin/python tests/floors.py > .venvs/$@/floors.txt
+	$(call install_and_test,--constraints .venvs/$@/floors.txt -e '.[test,lint,experiments]')
+	$(call lint_with,.venvs/$@/bin)
+
+test-newest:
+	$(call new_environment,NEWEST_PYTHON)
+	$(call install_and_test,-e '.[test,experiments]')
+
+# The argument names the variable that holds the interpreter.
+define new_environment
+@$($1) --version || { echo 'Name the interpreter: make $@ $1=/path/to/python' >&2; exit 1; }
+$($1) -m venv --clear .venvs/$@
+.venvs/$@/bin/pip install --quiet --disable-pip-version-check uv
+endef
+
+define install_and_test
+.venvs/$@/bin/uv pip install --python .venvs/$@ --compile-bytecode $1
+@.venvs/$@/bin/python -m compileall -q shadowfs memstore mailbox
+.venvs/$@/bin/pytest -n auto --dist worksteal $(TESTS)
+endef
+
 torture: .venv/test.stamp
 	SHADOWFS_TORTURE=1 $(BIN)/pytest -s tests/proof
 	SHADOWFS_TORTURE=1 $(BIN)/pytest -n auto tests/effects tests/etcd tests/revise tests/run tests/service
 	SHADOWFS_MODEL_EXAMPLES=1500 $(BIN)/pytest tests/core/test_model.py
 
 lint: .venv/lint.stamp
-	$(BIN)/ruff check
-	$(BIN)/ruff format --check
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(call lint_with,$(BIN))
+
+define lint_with
+$1/ruff check
+$1/ruff format --check
+$1/mypy
+$1/lint-imports
+endef
 
 experiments: .venv/experiments.stamp
 	$(BIN)/python -m experiments

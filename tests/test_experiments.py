@@ -1,5 +1,6 @@
 """Each experiment at a tiny size: shadowfs is safe, and the same judge catches the baselines."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -102,6 +103,20 @@ def test_one_slow_kind_of_call_is_shown_as_a_miss():
     assert [check.met for check in checks] == [True, True, True, False]
     result = results.Result("Overhead", [], checks, results.Chart("", {}), "")
     assert results.verdicts([result]).count("MISSED") == 1
+
+
+# matplotlib 3.8 calls pyparsing by names that it has since deprecated.
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:matplotlib")
+def test_the_same_figures_draw_the_same_picture(tmp_path):
+    pytest.importorskip("matplotlib", reason="it comes with the experiments extra")
+    from experiments import plot
+
+    charts = [results.Chart(f"Chart {n}", {"row": {"ours": 1, "theirs": 20}}, n) for n in range(6)]
+    for name in ("a.svg", "b.svg"):
+        plot.draw(charts, tmp_path / name)
+    picture = (tmp_path / "a.svg").read_text()
+    assert re.findall(r">Chart (\d)<", picture) == list("012345")
+    assert (tmp_path / "b.svg").read_text() == picture
 
 
 def test_publishing_replaces_only_what_stands_between_the_markers(tmp_path):
