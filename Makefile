@@ -20,12 +20,12 @@ test-versions:
 test-lowest:
 	$(call new_environment,OLDEST_PYTHON)
 	.venvs/$@/bin/python tests/floors.py > .venvs/$@/floors.txt
-	$(call install_and_test,--constraints .venvs/$@/floors.txt -e '.[test,lint,experiments]')
+	$(call install_and_test,--constraints .venvs/$@/floors.txt)
 	$(call lint_with,.venvs/$@/bin)
 
 test-newest:
 	$(call new_environment,NEWEST_PYTHON)
-	$(call install_and_test,-e '.[test,experiments]')
+	$(call install_and_test)
 
 # The argument names the variable that holds the interpreter.
 define new_environment
@@ -34,8 +34,9 @@ $($1) -m venv --clear .venvs/$@
 .venvs/$@/bin/pip install --quiet --disable-pip-version-check uv
 endef
 
+# The argument is further options for the installer.
 define install_and_test
-.venvs/$@/bin/uv pip install --python .venvs/$@ --compile-bytecode $1
+.venvs/$@/bin/uv pip install --python .venvs/$@ --compile-bytecode $1 -e '.[test,lint,experiments]'
 @.venvs/$@/bin/python -m compileall -q shadowfs memstore mailbox
 .venvs/$@/bin/pytest -n auto --dist worksteal $(TESTS)
 endef
