@@ -159,7 +159,7 @@ def test_an_empty_agent_name_is_not_the_default_agent(ws, root):
         (["edit", "f", "base", "x", "--encoding", "klingon"], 1, "klingon"),
         (["memory", "set", "k", "{"], 1, "not JSON"),
         (["memory", "set", "k", "NaN"], 1, "not JSON"),
-        (["memory", "set", "k", "[" * 50_000], 1, "nested"),
+        (["memory", "set", "k", "[" * 50_000 + "]" * 50_000], 1, "nested"),
         (["memory", "get", "k"], 1, "no key"),
         (["commit", "nonsense"], 1, "no transaction"),
         (["begin", "--timeout", "nan"], 1, "timeout"),
