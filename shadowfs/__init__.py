@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         ShadowError,
         TransactionClosed,
     )
-    from shadowfs.results import Change, Effect, Receipt
+    from shadowfs.results import Change, Effect, Event, Receipt, Status
     from shadowfs.service.coordinator import TransactionCoordinator
     from shadowfs.transaction import Transaction
     from shadowfs.workspace import Workspace

@@ -16,9 +16,31 @@ class WayOut(Enum):
         "  see them:    shadowfs diff {id}\n"
         "  merge them:  shadowfs commit --merge $(shadowfs reopen {id})"
     )
+    CHOOSE = (
+        "Nothing was applied, and your changes are kept. Where they do not merge, choose a side.\n"
+        "  see them:     shadowfs diff {id}\n"
+        "  keep yours:   shadowfs commit --resolve ours $(shadowfs reopen {id})\n"
+        "  keep theirs:  shadowfs commit --resolve theirs $(shadowfs reopen {id})"
+    )
+    STOP_PROGRAM = (
+        "Nothing was applied, and your changes are kept. Close that program and do the work again,"
+        " or:\n"
+        "  leave its files alone:   shadowfs commit --resolve theirs $(shadowfs reopen {id})\n"
+        "  take them all the same:  shadowfs commit --resolve ours $(shadowfs reopen {id})"
+    )
+    WAIT_FOR_GIT = (
+        "Nothing was applied, and your changes are kept. Once git has finished:\n"
+        "  shadowfs commit $(shadowfs reopen {id})"
+    )
+    KEEP_THEIR_REPOSITORY = (
+        "Nothing was applied, and your changes are kept. Two versions of a repository's state do "
+        "not merge, but this applies your files, and saves your commits under refs/shadowfs/:\n"
+        "  shadowfs commit --resolve theirs $(shadowfs reopen {id})"
+    )
+    START_OVER = "Nothing was applied. Do the work again, in a new transaction."
     BEGIN = "begin another"
     DECLARE_SCOPE = "Begin again, and declare that scope to wait for it instead."
-    COMMIT_AGAIN = "The transaction is still open, so commit it again."
+    COMMIT_AGAIN = "the transaction is still open, so commit it again"
     LIST_TRANSACTIONS = "`shadowfs status` lists them"
     LIST_STAGED = "`shadowfs diff --stat {id}` shows what is"
     LIST_COMMITS = "`shadowfs log` lists the commits"
@@ -67,6 +89,10 @@ def log_exception(what: str) -> None:
     logging.getLogger("shadowfs").exception(what)
 
 
+# How a conflict's reason starts if nobody has changed the file, but it may not be taken.
+IN_USE, SPLIT = "in use by", "would be split from"
+
+
 @dataclass(frozen=True)
 class Conflict:
     """One resource that somebody else changed.
@@ -85,8 +111,16 @@ class Conflict:
     theirs: bytes | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
+        if self.reason.startswith((IN_USE, SPLIT)):
+            return f"{self.resource}: {self.reason}"
         who = "outside shadowfs" if self.writer is None else f"by {self.writer}"
         return f"{self.resource}: {self.reason} {who}"
+
+
+def list_conflicts(conflicts: Sequence[Conflict]) -> str:
+    in_use = any(each.reason.startswith((IN_USE, SPLIT)) for each in conflicts)
+    heading = "conflict:" if in_use else "conflict: changed after this transaction began:"
+    return "\n".join([heading, *(f"  {each}".replace("\n", "\\n") for each in conflicts)])
 
 
 class ConflictError(ShadowError):
@@ -100,9 +134,7 @@ class ConflictError(ShadowError):
         way_out: WayOut = WayOut.MERGE,
     ) -> None:
         self.conflicts = list(conflicts)
-        listed = (f"  {conflict}".replace("\n", "\\n") for conflict in self.conflicts)
-        cause = cause or "\n".join(["conflict: changed after this transaction began:", *listed])
-        super().__init__(cause, way_out=way_out, txn_id=txn_id)
+        super().__init__(cause or list_conflicts(self.conflicts), way_out=way_out, txn_id=txn_id)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.conflicts, self.txn_id, self.args[0], self.way_out)
@@ -158,6 +190,10 @@ class UnknownTransaction(ShadowError, LookupError):
 
 class Forbidden(ShadowError):
     """The caller is known, and may not do this."""
+
+
+class NotInConflict(InvalidValue):
+    """There is nothing to resolve at a path."""
 
 
 class LockTimeout(ShadowError, TimeoutError):

@@ -59,7 +59,8 @@ class Status:
 
     `state` is open, proposed, committed or rolled_back, and `reason` says why it was rolled back.
     `kept` says whether its work can be reopened. While it is open, `scopes` are what it claims,
-    and `waiting_for` is the id of the transaction that holds it up.
+    and `waiting_for` is the id of the transaction that holds it up. `running` says whether a
+    command is at work in it.
     """
 
     id: str
@@ -78,6 +79,7 @@ class Status:
     epoch: int | None = None
     scopes: tuple[str, ...] = ()
     waiting_for: str | None = None
+    running: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ class DirEntry:
     path: str
     _own: os.stat_result = field(repr=False)
     _target: os.stat_result | None = field(repr=False)  # None for a link that leads nowhere.
+
+    def __fspath__(self) -> str:
+        return self.path
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
         if (info := self._target if follow_symlinks else self._own) is None:

@@ -15,6 +15,7 @@ from shadowfs.core.lifecycle import rollback
 from shadowfs.core.staging.copy_out import CopyOut
 from shadowfs.effects import callers
 from shadowfs.errors import Conflict, InvalidValue
+from shadowfs.fs import descriptors
 from shadowfs.fs.paths import PathArg, text_of
 from shadowfs.results import Change, DirEntry, Receipt
 from shadowfs.text import edit as editing
@@ -63,7 +64,7 @@ class Transaction:
         return f"<Transaction {self.id} of {self.agent!r}>"
 
     def __enter__(self) -> Self:
-        self._session.finish_begin()
+        self._ending.enter_block()
         callers.entered[self.id] = callers.caller()
         return self
 
@@ -202,7 +203,7 @@ class Transaction:
             return self._session.stage(lambda: self._files.open(path, mode, **options))
 
         def for_reading() -> IO[Any]:
-            handle: IO[Any] = open(self._session.reader.open(path), mode, **options)  # noqa: SIM115
+            handle = descriptors.as_file(self._session.reader.open(path), mode, **options)
             self._session.shadow.handles[handle] = 0
             return handle
 

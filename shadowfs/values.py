@@ -3,7 +3,7 @@
 import inspect
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -88,13 +88,19 @@ def errors(value: object, what: str) -> tuple[type[BaseException], ...]:
 
 
 def require_body(function: object, what: str | None = None) -> None:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    if _calls(function, inspect.isgeneratorfunction) or _calls(
+        function, inspect.isasyncgenfunction
+    ):
         subject = what or repr(function)
         raise InvalidValue(f"{subject} is a generator, which does nothing when it is called")
 
 
 def is_async(function: object) -> bool:
     """Whether calling it gives a coroutine: an `async def`, a partial of one, or an object's."""
+    return _calls(function, inspect.iscoroutinefunction)
+
+
+def _calls(function: object, is_kind: Callable[[object], bool]) -> bool:
     while isinstance(function, partial):
         function = function.func
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    return is_kind(function) or is_kind(type(function).__call__)

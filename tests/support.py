@@ -130,13 +130,14 @@ def _import_everything():
     import pkgutil
 
     import shadowfs.core
+    import shadowfs.git
     import shadowfs.revise
     import shadowfs.text
     import shadowfs.txn
 
     lazy = ["ctypes", "fcntl", "logging", "unicodedata", "encodings.ascii", "shadowfs.workspace"]
-    lazy += ["rapidfuzz.distance"]
-    for package in (shadowfs.core, shadowfs.revise, shadowfs.text, shadowfs.txn):
+    lazy += ["sqlite3", "rapidfuzz.distance"]
+    for package in (shadowfs.core, shadowfs.git, shadowfs.revise, shadowfs.text, shadowfs.txn):
         lazy += [m.name for m in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
     for name in lazy:
         importlib.import_module(name)

@@ -15,7 +15,7 @@ import click
 from shadowfs import resources
 from shadowfs.cli import output
 from shadowfs.errors import ConflictError, ShadowError, TransactionClosed, describe
-from shadowfs.results import Receipt
+from shadowfs.results import Change, Receipt
 
 if TYPE_CHECKING:
     from shadowfs.interface.transactions import TransactionControl
@@ -123,9 +123,20 @@ class Invocation:
         elif text:
             output.print_text(text)
 
+    def change_lines(
+        self, txn_id: str, changes: list[Change], limit: int | None = None
+    ) -> list[str]:
+        """A transaction's changes for people, with git's as commits and refs."""
+        if self.json:
+            return []
+        others, git = self.control.fold_changes(txn_id, changes)
+        lines = output.changes(others[:limit])
+        lines += [f"  and {more} more"] if (more := len(others) - len(lines)) else []
+        return lines + [output.line(f"  git      {line}") for line in git]
+
     def show_receipt(self, receipt: Receipt) -> None:
         output.warn(receipt.warnings)
-        lines = [f"committed {receipt.id}", *output.changes(receipt.changes)]
+        lines = [f"committed {receipt.id}", *self.change_lines(receipt.id, receipt.changes)]
         self.show({"ok": True, **vars(receipt)}, "\n".join(lines))
 
 

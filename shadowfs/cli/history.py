@@ -58,7 +58,10 @@ def log(cli: Invocation, path: str | None, limit: int | None) -> None:
     lines = []
     for each in found:
         parts = [each.id, output.when(each.committed_at), each.agent, each.message]
-        lines += [output.line("  ".join(filter(None, parts))), *output.changes(each.changes)]
+        lines += [
+            output.line("  ".join(filter(None, parts))),
+            *cli.change_lines(each.id, each.changes),
+        ]
         lines += [output.line(f"  warning: {warning}") for warning in each.warnings]
     cli.show(found, "\n".join(lines) or "no commits")
 

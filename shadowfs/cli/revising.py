@@ -45,7 +45,7 @@ def rebase(cli: Invocation, which: str | None) -> None:
       shadowfs rebase && shadowfs commit
     """
     left = cli.transaction(which).rebase()
-    lines = [output.line(f"conflict {conflict}") for conflict in left]
+    lines = [output.line(f"conflict {conflict}") for conflict in cli.control.fold_conflicts(left)]
     advice = "See `shadowfs cat --base|--ours|--theirs PATH`, then `shadowfs resolve`."
     text = "\n".join([*lines, advice]) if left else "no conflicts"
     cli.show({"ok": not left, "conflicts": left}, text)
@@ -161,7 +161,9 @@ def ask(cli: Invocation, txn: Transaction, answers: TextIO) -> Diff | None:
     while True:
         shown = cli.control.diff(txn.id)
         output.print_patch(shown.patch())
-        output.warn(f"conflict {conflict}" for conflict in txn.conflicts())
+        output.warn(
+            f"conflict {conflict}" for conflict in cli.control.fold_conflicts(txn.conflicts())
+        )
         answer = _answer("Apply this? [y]es, [n]o, [f]ile by file:", "ynf", answers)
         if answer != "f":
             return shown if answer == "y" else None

@@ -184,8 +184,7 @@ class _Job:
             return self._keep(status, "it was interrupted")
         receipt = revising.commit_as_shown(cli, txn, shown, merge=False)
         output.warn(receipt.warnings)
-        lines = output.changes(receipt.changes[:_LISTED])
-        lines += [f"  and {more} more"] if (more := len(receipt.changes) - len(lines)) else []
+        lines = cli.change_lines(receipt.id, receipt.changes, _LISTED)
         text = "\n".join([f"committed {self._label()}", *lines])
         return self._report(0, text if receipt.changes else None, **vars(receipt))
 

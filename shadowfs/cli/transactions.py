@@ -1,13 +1,14 @@
 """The commands that begin, end and inspect transactions."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from shadowfs.cli import checking, output
 from shadowfs.cli.app import Invocation, agent_option, command, control_of, id_argument
-from shadowfs.errors import ShadowError, TransactionClosed
+from shadowfs.errors import Conflict, NotInConflict, ShadowError, TransactionClosed
 from shadowfs.results import Status
 
 _NOTHING_OPEN = "no open transactions, and no kept work"
@@ -67,9 +68,20 @@ def begin(cli: Invocation, name: str | None, agent: str, timeout: float, **optio
 @id_argument
 @click.option("-m", "--message", help="A note for the history.")
 @click.option("--merge", is_flag=True, help="Let changes to different lines both land.")
+@click.option(
+    "--resolve",
+    "side",
+    type=click.Choice(["ours", "theirs"]),
+    help="Merge what merges, and resolve every other conflict for this side.",
+)
 @checking.check_option
 def commit(
-    cli: Invocation, which: str | None, message: str | None, merge: bool, check: str | None
+    cli: Invocation,
+    which: str | None,
+    message: str | None,
+    merge: bool,
+    side: str | None,
+    check: str | None,
 ) -> None:
     """Apply all that is staged, or nothing.
 
@@ -77,8 +89,16 @@ def commit(
       shadowfs commit -m 'Rename the parser'
     """
     txn = cli.transaction(which)
-    if check and not checking.passes(cli, txn, check, control_of(txn).state.merges(merge)):
-        raise ShadowError(f"the check failed, so nothing was applied; {txn.id} is still open")
+    for conflict in txn.rebase() if side else ():
+        with suppress(NotInConflict):  # It went with an earlier one.
+            txn.resolve(conflict.resource, side or "")
+    if check:
+        with (control := control_of(txn)).unchanged_on_error():
+            if not checking.passes(cli, txn, check, control.state.merges(merge)):
+                state = "proposed" if control.state.is_proposed else "open"
+                raise ShadowError(
+                    f"the check failed, so nothing was applied; {txn.id} is still {state}"
+                )
     cli.show_receipt(txn.commit(message=message, merge=merge and not check))
 
 
@@ -143,6 +163,7 @@ def _headline(found: Status) -> str:
     if found.state == "open" and found.expires_in_seconds is not None:
         parts.append(f"{found.expires_in_seconds:.0f} s left")
     parts += [f"waits for {found.waiting_for}"] if found.waiting_for else []
+    parts += ["a command is running"] if found.running else []
     parts += ["work kept"] if found.kept else []
     parts += [found.message] if found.message else []
     return output.line("  ".join(parts))
@@ -151,15 +172,17 @@ def _headline(found: Status) -> str:
 def describe(cli: Invocation, found: Status) -> tuple[dict[str, Any], str]:
     data, lines = dict(vars(found)), [_headline(found)]
     lines += [output.line(f"  claims   {scope}") for scope in found.scopes]
-    conflicts: list[Any] = list(found.conflicts)
+    folded = cli.control.fold_conflicts([Conflict(each, "") for each in found.conflicts])
+    conflicts: list[Any] = [each.resource for each in folded]
     if found.state in ("open", "proposed"):
         try:
             txn = cli.workspace.transaction(found.id)
             data["changes"], conflicts = txn.changes(), txn.conflicts()
+            lines += cli.change_lines(found.id, data["changes"])
         except TransactionClosed:
             return describe(cli, cli.workspace.status(found.id))
         data["conflicts"] = [conflict.resource for conflict in conflicts]
-        lines += output.changes(data["changes"])
+        conflicts = cli.control.fold_conflicts(conflicts)
     lines += [output.line(f"  conflict {conflict}") for conflict in conflicts]
     lines += [output.line(f"  warning: {warning}") for warning in found.warnings]
     return data, "\n".join(lines)

@@ -1,5 +1,6 @@
 """How scopes and tool calls take part in a commit or rollback."""
 
+import logging
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -16,6 +17,11 @@ from shadowfs.effects.engine import Effects
 from shadowfs.errors import ShadowError, Unavailable, UnknownTransaction, log_exception
 from shadowfs.fs import fingerprint, lock, osfs
 from shadowfs.results import Effect, Receipt
+
+_STILL_CLAIMED = (
+    "transaction %s keeps its scopes in etcd until its lease ends, since this workspace was opened "
+    "without that frontier (frontier=, or SHADOWFS_FRONTIER)"
+)
 
 
 class Calls(Participant):
@@ -90,6 +96,8 @@ class Calls(Participant):
                 left = effects.settler.listing(shadow.id)
         if ledger.is_settled(self._store.layout, shadow.id) and shadow not in effects.released:
             effects.released.add(shadow)
+            if state.lease is not None and not effects.claims.spans_hosts:
+                logging.getLogger("shadowfs").warning(_STILL_CLAIMED, shadow.id)
             effects.claims.release(shadow.id, local=bool(state.scopes_on(LOCAL)), lease=state.lease)
         if receipt is not None:
             receipt.effects.extend(left)

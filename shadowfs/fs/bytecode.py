@@ -48,7 +48,7 @@ def source_date(full: str) -> int | None:
     """The second in which bytecode takes its source to have been saved. None if it names none."""
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         if fingerprint.kind_of(os.lstat(full)) == fingerprint.FILE:
-            with osfs.closing(osfs.open_to_read(full)) as fd:
+            with osfs.reading(full) as fd:
                 header = os.read(fd, _END)
             if len(header) == _END and header[2:_DATE] == _BY_DATE:
                 return int.from_bytes(header[_DATE:_SIZE], "little")

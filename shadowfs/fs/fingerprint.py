@@ -6,11 +6,12 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from shadowfs.fs import osfs
+from shadowfs.fs import databases, osfs
 
 FILE, DIR, LINK, SPECIAL = "f", "d", "l", "s"
 UNREADABLE = "?"
@@ -65,10 +66,12 @@ def mode_of(info: os.stat_result) -> int:
     return info.st_mode & 0o7777
 
 
-def restat(info: os.stat_result, mode: int, size: int) -> os.stat_result:
-    """A stat with another mode and size."""
-    times = {name: getattr(info, name) for name in _TIMES}
-    return os.stat_result((mode, *tuple(info)[1:6], size, *tuple(info)[7:10]), times)
+def restat(info: os.stat_result, mode: int, inode: int, size: int) -> os.stat_result:
+    """A stat with another mode, inode and size."""
+    rest = {
+        name: getattr(info, name, 0) for name in (*_TIMES, "st_blocks", "st_blksize", "st_rdev")
+    }
+    return os.stat_result((mode, inode, *tuple(info)[2:6], size, *tuple(info)[7:10]), rest)
 
 
 def state_from(fields: Sequence[Any] | None) -> State | None:
@@ -116,7 +119,7 @@ def take(path: str, info: os.stat_result | None, keep: int = 0) -> tuple[Fingerp
 
 
 def _hash(path: str, expected: int, keep: int) -> tuple[os.stat_result, int, str, bytes | None]:
-    with osfs.closing(osfs.open_to_read(path)) as fd:
+    with osfs.reading(path) as fd:
         data = os.read(fd, expected + 1 if expected <= max(keep, osfs.CHUNK) else osfs.CHUNK)
         # The stat comes after the read, so that a write during the read shows in its ctime.
         info = os.fstat(fd)
@@ -129,18 +132,16 @@ def _hash(path: str, expected: int, keep: int) -> tuple[os.stat_result, int, str
         return os.fstat(fd), size, hasher.hexdigest(), None
 
 
-def retake(
-    path: str, info: os.stat_result | None, known: Fingerprint, stamp: int, relinked: bool = False
-) -> Fingerprint:
-    """Fingerprint a path again. Only a large file's timestamps may stand in for its hash.
-
-    A timestamp at or after `stamp` is too close to the last look to be trusted: a second write
-    in the same clock tick would leave it unchanged.
-    """
-    if info is not None and info.st_size > SMALL and known.still(info):
-        if known.ctime < stamp and (relinked or known.ctime == info.st_ctime_ns):
-            return known
-    return take(path, info)[0]
+def is_database(path: str) -> bool:
+    """Whether a path is the main file of a SQLite database."""
+    with suppress(OSError):
+        info = os.lstat(path)
+        if kind_of(info) == FILE and info.st_size % databases.PAGE == 0:
+            if os.path.lexists(path + databases.SHARED_MEMORY):  # An encrypted one has no header.
+                return True
+            with osfs.reading(path) as fd:
+                return os.read(fd, len(databases.HEADER)) == databases.HEADER
+    return False
 
 
 def listing_digest(names: Iterable[str]) -> str:

@@ -25,10 +25,12 @@ _descriptors: set[int] = set()
 _originals: dict[int, int] = {}  # Stands in for a descriptor from its locking to `unlock`.
 _locks: weakref.WeakValueDictionary[str, Lock] = weakref.WeakValueDictionary()
 _registry = threading.Lock()
+_generation = 0  # How many forks lie behind this process.
 
 
 def _after_fork() -> None:
-    global _registry
+    global _registry, _generation
+    _generation += 1
     # A child shares its parent's locks, and would keep them alive after the parent's death.
     for fd in _descriptors:
         with suppress(OSError):
@@ -123,8 +125,12 @@ class Lock:
     """Exclusion between threads and, through a file, between processes."""
 
     def __init__(self, open_file: Callable[[], int]) -> None:
-        self.fd: int | None = None  # While it is held.
         self._open_file = open_file
+        self._reset()
+
+    def _reset(self) -> None:
+        self.fd: int | None = None  # While it is held.
+        self._generation = _generation
         self._mutex = threading.RLock()
         self._thread: int | None = None
 
@@ -135,6 +141,8 @@ class Lock:
 
         This is no context manager, since an interrupt could come between that and its block.
         """
+        if self._generation != _generation:  # A thread of the parent may have held it.
+            self._reset()
         if self._thread == threading.get_ident():
             return work()
         deadline = time.monotonic() + wait
@@ -156,7 +164,7 @@ class Lock:
             self._leave()
 
     def _leave(self) -> None:
-        if self._thread == threading.get_ident():
+        if self._thread == threading.get_ident() and self._generation == _generation:
             if (fd := self.fd) is not None:
                 unlock(fd)
                 _descriptors.discard(fd)

@@ -66,10 +66,13 @@ def macos_acl(path: str) -> str:
     return found
 
 
-def can_syncfs(fd: int) -> bool:
+def is_local(fd: int) -> bool:
     statfs = (ctypes.c_ulong * 32)()
-    known = libc().fstatfs(fd, statfs) == 0 and statfs[0] & 0xFFFFFFFF in _LOCAL_FILE_SYSTEMS
-    return bool(known) and _syncfs_reports_errors()
+    return bool(libc().fstatfs(fd, statfs) == 0 and statfs[0] & 0xFFFFFFFF in _LOCAL_FILE_SYSTEMS)
+
+
+def can_syncfs(fd: int) -> bool:
+    return is_local(fd) and _syncfs_reports_errors()
 
 
 def syncfs(fd: int) -> None:

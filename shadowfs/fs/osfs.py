@@ -10,11 +10,11 @@ import mmap
 import os
 import stat
 import sys
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from types import ModuleType
 
-from shadowfs.fs import mounts, native
+from shadowfs.fs import descriptors, mounts, native
 
 with suppress(ImportError):  # Opening a workspace reports an unsupported platform.
     import fcntl
@@ -141,12 +141,23 @@ def fsync(fd: int, whole_drive: bool = True) -> None:
     os.fsync(fd)
 
 
-@contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+class closing:
+    """Closes a descriptor at the end of a `with` block. A generator would take twice as long."""
+
+    def __init__(self, fd: int, close: Callable[[int], None] | None = None) -> None:
+        self._fd = fd
+        self._close = close or os.close
+
+    def __enter__(self) -> int:
+        return self._fd
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._close(self._fd)
+
+
+def reading(path: str) -> closing:
+    """Opens a file that this process may have locks on."""
+    return closing(open_to_read(path), descriptors.close)
 
 
 def opener(path: str, flags: int) -> int:
@@ -199,7 +210,9 @@ def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
 
 
 def open_to_read(path: str) -> int:
-    """Follows no symlink, and does not block on a FIFO."""
+    """Follows no symlink, and does not block on a FIFO. End with `descriptors.close`."""
+    if (fd := descriptors.reuse(path)) is not None:
+        return fd
     if isinstance(os, ModuleType) or os.path.isdir(path):
         return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     return open(path, "rb").fileno()  # pyfakefs's os.open resets the file's mode and ctime.
@@ -236,7 +249,7 @@ def read(path: str) -> bytes:
 def copy(source: str, path: str, *, in_place: bool = False) -> None:
     """Copy a file with its holes, by reflink if possible. `in_place` writes over a file."""
     flags = os.O_WRONLY | (os.O_TRUNC if in_place else os.O_EXCL)
-    with closing(open_to_read(source)) as source_fd, closing(create(path, flags=flags)) as fd:
+    with reading(source) as source_fd, closing(create(path, flags=flags)) as fd:
         if clone(source_fd, fd):
             return
         info = os.fstat(source_fd)
@@ -367,7 +380,7 @@ def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = 
         return
     if real and len(paths) > 3 and not started:
         for path in paths:
-            with suppress(PermissionError), closing(open_to_read(path)) as fd:
+            with suppress(PermissionError), reading(path) as fd:
                 native.start_writeback(fd)
     # What cannot be opened goes first, so that the last fsync can empty the drive's cache for all.
     in_order = sorted(paths, key=lambda path: os.access(path, os.R_OK)) if macos else paths
@@ -377,7 +390,7 @@ def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = 
         except PermissionError:
             os.sync()  # The only way to flush what its owner may not open.
             continue
-        with closing(fd):
+        with closing(fd, descriptors.close):
             if macos and number < len(paths):
                 fsync(fd, False)
             else:

@@ -1,12 +1,26 @@
-"""Resolves false conflicts on git's files at commit, and refreshes its index afterwards."""
+"""The part that git plays in the commit of what a command wrote, and in its undo."""
 
+import time
+
+from shadowfs import resources
 from shadowfs.core.commit.participant import Participant
+from shadowfs.core.promotion.plan import Step
 from shadowfs.core.staging import conflicts
+from shadowfs.core.staging.entries import GONE
 from shadowfs.core.staging.view import View
+from shadowfs.core.staging.write import new_directory
+from shadowfs.core.store import lock_files
 from shadowfs.core.store.records import Record
-from shadowfs.fs.fingerprint import FILE
+from shadowfs.errors import IN_USE, Conflict, ConflictError
+from shadowfs.fs import paths
+from shadowfs.fs.fingerprint import DIR, Fingerprint
+from shadowfs.fs.tree import TreeScan
 from shadowfs.git import index
+from shadowfs.git.layout import OBJECTS, GitPaths, Part
 from shadowfs.results import Effect, Receipt
+
+_LOCK_SECONDS = 2.0
+_LOCKED = ("HEAD", "index", "packed-refs", "config", "shallow", "reftable/tables.list")
 
 
 class Git(Participant):
@@ -14,28 +28,65 @@ class Git(Participant):
 
     def __init__(self, view: View) -> None:
         self._view = view
+        self._shadow = view.shadow
+        self._paths = GitPaths.of_view(view)
         self._indexes = view.shadow.state.git_indexes or {}
 
     def give_way(self) -> bool:
-        """An index that was only refreshed is no conflict, nor is an object that both made."""
-        view, shadow, resolved = self._view, self._view.shadow, False
-        if not (self._indexes or any(map(index.is_object, shadow.nodes))):
+        """A refreshed index is no conflict, and neither are objects, directories and scratch."""
+        if not any(map(self._paths.locate, self._shadow.nodes)):
             return False
-        for path in conflicts.check_now(view).found:
-            node, base = shadow.nodes.get(path), shadow.bases.get(path)
-            if node is None or base is None or node.kind != FILE or base.guard:
-                continue
-            if entries := self._indexes.get(path, [None])[0]:
-                start = shadow.unsaved_count()
-                view.take_again(path)  # First, so that a later change is still a conflict.
-                if index.entries(view.tree, path) == entries:
-                    resolved = True
-                else:
-                    shadow.revert(start)
-            elif index.is_object(path) and base.state is None and view.tree.lstat(path):
-                view.unstage(path)
-                resolved = True
-        return resolved
+        results = [self._give_way(path) for path in conflicts.check_now(self._view).found]
+        return any(results)
+
+    def _give_way(self, path: str) -> bool:
+        view, shadow, part = self._view, self._shadow, self._paths.part(path)
+        node, now = shadow.nodes.get(path), TreeScan(view.tree).fingerprint(path).state
+        if part is None or (node is not None and node.kind == GONE and part is not Part.SCRATCH):
+            return False
+        if entries := self._indexes.get(path, [None])[0]:
+            start = shadow.unsaved_count()
+            view.take_again(path)  # First, so that a later change is still a conflict.
+            if not (refreshed := index.entries(view.tree, path) == entries):
+                shadow.revert(start)
+            return refreshed
+        if node is None:  # Git removes its directories when they are empty.
+            holds_work = any(paths.parent(each) == path for each in shadow.nodes)
+            if now is not None or not holds_work:
+                return False
+            view.take_again(path)
+            shadow.set("nodes", path, new_directory())
+        elif part not in (*OBJECTS, Part.SCRATCH):
+            return False
+        elif now is None and node.kind != GONE:
+            view.take_again(path)
+        else:
+            view.unstage(path)
+        return True
+
+    def steps(self) -> list[tuple[Step, Fingerprint]]:
+        """Take git's own locks, so that no git command runs into a half-changed repository."""
+        until, wanted = time.monotonic() + _LOCK_SECONDS, self._locks()
+        while wanted and (held := lock_files.take(self._shadow.folder, wanted)):
+            if time.monotonic() >= until:
+                locked = resources.of_path(held.removesuffix(".lock"))
+                reason = f"{IN_USE} git, which holds {held}; if no git is running, remove that"
+                raise ConflictError([Conflict(locked, reason)], self._shadow.id)
+            time.sleep(0.02)
+        return []
+
+    def _locks(self) -> list[str]:
+        nodes, scan, chosen = self._shadow.nodes, TreeScan(self._view.tree), set()
+        for path in [*nodes, *self._paths.depended_on(nodes)]:
+            base, parent = self._shadow.bases.get(path), paths.parent(path)
+            kinds = {each.kind for each in (nodes.get(path), base and base.state) if each}
+            parent_stays = scan.is_dir(parent) and (
+                parent not in nodes or nodes[parent].kind == DIR
+            )
+            if (found := self._paths.locate(path)) and parent_stays and DIR not in kinds:
+                if found[1].startswith("refs/") or found[1] in _LOCKED:
+                    chosen.add(f"{path}.lock")
+        return sorted(chosen - nodes.keys())
 
     def describe(self, record: Record) -> None:
         if self._indexes:

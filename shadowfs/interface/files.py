@@ -6,7 +6,7 @@ from typing import IO, NamedTuple, TypeVar
 from shadowfs.core.staging.read import Reader, committed_reader
 from shadowfs.core.staging.view import Rights
 from shadowfs.effects.scopes import spelled
-from shadowfs.fs import fingerprint
+from shadowfs.fs import descriptors, fingerprint
 from shadowfs.fs.fingerprint import FILE, UNREADABLE, State
 from shadowfs.fs.paths import PathArg
 from shadowfs.results import DirEntry
@@ -58,7 +58,7 @@ class Files:
         return self._run(lambda: spelled(self._view, given))
 
     def open(self, given: PathArg) -> IO[bytes]:
-        return self._run(lambda: open(self._reader.open(given), "rb"))
+        return self._run(lambda: descriptors.as_file(self._reader.open(given)))
 
     def entry(self, given: str) -> DirEntry:
         return self._run(lambda: self._reader.entry(given))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shadowfs.core.staging.entries import GONE
 from shadowfs.core.staging.state import TransactionState
-from shadowfs.core.staging.view import Rights
 from shadowfs.errors import Conflict
 from shadowfs.fs import paths
+from shadowfs.interface.rights import AgentRights, Confinement
 from shadowfs.results import Receipt
 from shadowfs.transaction import Transaction, ending_of
 
@@ -60,9 +61,10 @@ class TransactionControl:
         """Make several calls, with none from another thread or process between them."""
         return self._session.run_locked(work)
 
-    def confine(self, rights: Rights) -> None:
+    def confine(self, rights: AgentRights) -> Confinement:
         """Restrict this one handle to some paths."""
-        self._session.view.rights = rights
+        self._session.view.rights = confinement = Confinement(rights, self._session.view)
+        return confinement
 
     def drop_work_on_conflict(self) -> None:
         self._ending.keep_conflicted = False
@@ -89,8 +91,12 @@ class TransactionControl:
 
     def note_version_shown(self, path: str, version: str) -> None:
         """Let `resolve` for ours replace this version of the other side, and no later one."""
-        shown = {**self._shadow.state.shown_conflicts, path: version}
-        self.locked(lambda: self._shadow.update(self._shadow.state._replace(shown_conflicts=shown)))
+
+        def note() -> None:
+            shown = {**self.state.shown_conflicts, path: version}
+            self._shadow.update(self.state._replace(shown_conflicts=shown))
+
+        self.locked(note)
 
     def drop_caches(self) -> None:
         from shadowfs.run.incidental import drop_caches
@@ -108,6 +114,16 @@ class TransactionControl:
 
         stage = arguments.pop("stage", True)
         return run(self._session, argv, backend, arguments, launch, announce, stage=stage)
+
+    def unchanged_on_error(self) -> AbstractContextManager[None]:
+        """Around `rebase_for_commit`, so that a proposal which does not land stays as it was."""
+        from shadowfs.txn.savepoint import Savepoint
+
+        return (
+            Savepoint(self._ending, allow_proposal=True)
+            if self.state.is_proposed
+            else nullcontext()
+        )
 
     def rebase_for_commit(self) -> list[Conflict]:
         """Like `Transaction.rebase`, but a proposal allows it."""

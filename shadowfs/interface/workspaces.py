@@ -1,10 +1,12 @@
 """What a front end needs of a workspace beyond its public methods."""
 
 import os
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from shadowfs.core.lifecycle import reaping, status
 from shadowfs.core.staging import ownership, versions
-from shadowfs.core.staging.view import Rights, View
+from shadowfs.core.staging.view import View
 from shadowfs.core.store import events
 from shadowfs.core.store.layout import Layout
 from shadowfs.core.store.store import Store
@@ -12,7 +14,9 @@ from shadowfs.core.upkeep import fsck
 from shadowfs.errors import Conflict, ShadowError, WayOut
 from shadowfs.fs import lock
 from shadowfs.fs.paths import STATE_DIR, PathArg
-from shadowfs.results import Event, Status
+from shadowfs.git.layout import GitPaths
+from shadowfs.interface.rights import AgentRights, Confinement
+from shadowfs.results import Change, Event, Status
 from shadowfs.run.layer import holds_private_copy
 from shadowfs.transaction import Transaction
 from shadowfs.workspace import Workspace, engine_of
@@ -70,8 +74,36 @@ class WorkspaceControl:
     def has_committed(self, txn_id: str) -> bool:
         return status.find_commit(self._store, txn_id) is not None
 
-    def begin_undo(self, id: str, agent: str, rights: Rights) -> Transaction:
-        return Transaction(self._engine.begin_undo(id, agent, rights))
+    def begin_undo(self, id: str, agent: str, rights: AgentRights) -> Transaction:
+        return Transaction(self._engine.begin_undo(id, agent, partial(Confinement, rights)))
+
+    def fold_changes(self, id: str, changes: list[Change]) -> tuple[list[Change], list[str]]:
+        """For people: the changes outside git's directories, and in words what becomes of those."""
+        changed = [change.path for change in changes if change.path]
+        if not GitPaths.of_tree(self._store.tree, changed).units(changed):
+            return changes, []
+        from shadowfs.git.summary import RepositoryChange
+        from shadowfs.git.unit import staged_units
+        from shadowfs.revise.diff import repositories_of
+
+        def summarise(found: Iterable[RepositoryChange]) -> tuple[list[Change], list[str]]:
+            lines, folded = [], set[str | None]()
+            for each in found:
+                lines += [f"{each.directory or '.'}: {line}" for line in each.lines()]
+                folded.update(step.path for step in each.steps)
+            return [change for change in changes if change.path not in folded], lines
+
+        if (record := status.find_commit(self._store, id)) is not None:
+            return summarise(repositories_of(self._store, record))
+        return self._engine.inspect(
+            self._engine.status(id), lambda view: summarise(u.change() for u in staged_units(view))
+        )
+
+    def fold_conflicts(self, conflicts: Sequence[Conflict]) -> list[Conflict]:
+        """For people: one conflict for each repository."""
+        from shadowfs.git.summary import fold_conflicts
+
+        return fold_conflicts(self._store.tree, conflicts) if conflicts else []
 
     def file_version(self, id: str, path: PathArg, side: str) -> bytes:
         """The base of a file in open or kept work, or our version of it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +16,12 @@ from shadowfs.core.staging.view import View
 from shadowfs.core.store import pack
 from shadowfs.core.store.records import Record
 from shadowfs.core.store.store import Store
-from shadowfs.fs import osfs, paths
+from shadowfs.fs import fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, State
+from shadowfs.git.layout import GitPaths
+from shadowfs.git.summary import Fetch, RepositoryChange
+from shadowfs.git.unit import staged_units
 from shadowfs.text.patch import FileChange, Side, render, stat
-
-Fetch = Callable[[Step], bytes | None]
 
 
 @dataclass
@@ -42,7 +43,11 @@ class Diff:
     def _comments(self) -> str:
         # One line each, behind a `#`, so that nothing in a value can pass for part of the patch.
         notes = self.notes.items()
-        lines = (f"{json.dumps(key, ensure_ascii=False)[1:-1]} {note}" for key, note in notes)
+        lines = (
+            f"{json.dumps(key, ensure_ascii=False)[1:-1]} {note}"
+            for key, text in notes
+            for note in text.split("\n")
+        )
         return "".join(f"# {line}\n" for line in lines).encode("utf-8", "backslashreplace").decode()
 
     def patch(self) -> str:
@@ -53,10 +58,12 @@ class Diff:
 
 
 def of_view(view: View) -> Diff:
+    steps = prepare.preview(view)
     diff = _build(
-        prepare.preview(view),
+        steps,
         lambda step: versions.base(view, step.path),
         lambda step: versions.ours(view, step.path),
+        [unit.change(steps) for unit in staged_units(view)],
     )
     for label, post in view.shadow.posts.items():
         diff.notes[label] = _message(osfs.read(view.shadow.locate(post.blob)), "sent")
@@ -68,6 +75,22 @@ def of_view(view: View) -> Diff:
 
 
 def of_commit(store: Store, record: Record) -> Diff:
+    steps = non_incidental_steps(record)
+    return _build(steps, *_versions_of(store, record), repositories_of(store, record))
+
+
+def repositories_of(store: Store, record: Record) -> list[RepositoryChange]:
+    """What a commit did to each git repository."""
+    steps = {step.path: step for step in non_incidental_steps(record)}
+    return [
+        RepositoryChange(
+            store.tree, directory, [steps[p] for p in inside], *_versions_of(store, record)
+        )
+        for directory, inside in GitPaths.of_tree(store.tree, steps).units(steps).items()
+    ]
+
+
+def _versions_of(store: Store, record: Record) -> tuple[Fetch, Fetch]:
     folder = store.layout.folder("history", record["id"])
 
     def old(step: Step) -> bytes | None:
@@ -78,11 +101,20 @@ def of_commit(store: Store, record: Record) -> Diff:
         data = pack.get(f"{folder}/{pack.AFTER}", step.copy, step.new)
         return versions.find(store, step.path, step.new) if data is None else data
 
-    return _build(non_incidental_steps(record), old, new)
+    return old, new
 
 
-def _build(steps: Sequence[Step], old: Fetch, new: Fetch) -> Diff:
-    diff, renamed = Diff(), renames(steps)
+def _build(
+    steps: Sequence[Step], old: Fetch, new: Fetch, repositories: list[RepositoryChange]
+) -> Diff:
+    diff = Diff()
+    for each in filter(lambda each: each.steps, repositories):
+        escaped = (json.dumps(line, ensure_ascii=False)[1:-1] for line in each.lines())
+        diff.notes[resource := resources.of_path(each.directory)] = "\n".join(escaped)
+        content = repr([(step.path, step.new) for step in each.steps]).encode()
+        diff.states[resource] = State(DIR, 0, 0, fingerprint.digest_of(content))
+    folded = {step.path for each in repositories for step in each.steps}
+    renamed = renames(steps := [step for step in steps if step.path not in folded])
     by_resource = {
         step.resource: step
         for step in steps

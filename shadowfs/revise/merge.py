@@ -7,8 +7,9 @@ from shadowfs.core.staging import conflicts, versions
 from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import pack
-from shadowfs.errors import ShadowError
+from shadowfs.errors import IN_USE, SPLIT, ShadowError
 from shadowfs.fs.fingerprint import FILE, State, version
+from shadowfs.git.layout import GitPaths, Part
 from shadowfs.revise.resolve import note_conflicts, revert_on_error
 from shadowfs.text.merge import merge
 
@@ -38,13 +39,16 @@ def merge_all(session: Session) -> bool:
 
 def _plan(session: Session) -> tuple[dict[str, _Merge], bool]:
     """The possible merges, and whether they cover every conflict. No content is staged yet."""
-    view, shadow = session.view, session.shadow
+    view, shadow, git = session.view, session.shadow, GitPaths.of_view(session.view)
 
     def plan() -> tuple[dict[str, _Merge], bool]:
         merges, staged, found = {}, view.staged(), conflicts.check_now(view).found
         for path in found:
             start = shadow.unsaved_count()
-            if (result := _merge(view, staged, path)) is None:
+            in_use = found[path].reason.startswith((IN_USE, SPLIT))
+            # A repository's state is one unit, so no part of it merges.
+            refused = in_use or git.part(path) not in (None, Part.SETTING)
+            if refused or (result := _merge(view, staged, path)) is None:
                 shadow.revert(start)
             else:
                 merges[path] = _Merge(staged[path], *result)
@@ -108,3 +112,12 @@ def _apply(session: Session, merges: dict[str, _Merge]) -> None:
                 session.stager.put_bytes(path, node, data)
             node = view.get(path) or node
             view.put(path, node._replace(mode=mode, origin=node.origin or path, inherits=False))
+
+
+def would_merge(session: Session) -> bool:
+    """Whether `merge_all` would succeed. Nothing is staged."""
+    start = session.shadow.unsaved_count()
+    try:
+        return _plan(session)[1]
+    finally:
+        session.shadow.revert(start)

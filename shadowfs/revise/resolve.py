@@ -1,21 +1,22 @@
 """Resolving one conflict for one side, and unstaging one path."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from shadowfs import resources
 from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.promotion.blobs import Role
-from shadowfs.core.staging import conflicts, versions
+from shadowfs.core.staging import conflicts, in_use, versions
 from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.read import committed_reader
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.view import REMOVED
 from shadowfs.core.staging.write import new_directory
-from shadowfs.errors import InvalidValue, ShadowError, WayOut
+from shadowfs.errors import IN_USE, SPLIT, InvalidValue, NotInConflict, ShadowError, WayOut
 from shadowfs.fs import fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, SPECIAL
 from shadowfs.fs.tree import TreeScan
+from shadowfs.git.unit import staged_units
 
 
 @contextmanager
@@ -56,30 +57,71 @@ def _path_for(session: Session, given: object) -> str:
 
 
 def resolve(session: Session, given: object, *, ours: bool) -> None:
+    """A database is resolved as a whole, and so is a repository's state."""
+    view = session.view
+
     def take_side() -> None:
-        path, found = _path_for(session, given), conflicts.check_now(session.view).found
+        path, found = _path_for(session, given), conflicts.check_now(view).found
+        unit = next((u for u in staged_units(view) if paths.within(path, u.directory)), None)
+        database = in_use.database_files(view, path)
+        group = [p for p in found if p in database or (unit and paths.within(p, unit.directory))]
         above = [each for each in paths.ancestors(path) if each in found]
-        if path not in found and not (above and path in session.view.staged()):
-            names = ", ".join(conflict.resource for conflict in found.values()) or "none"
-            raise InvalidValue(f"{paths.text_of(given)} is not in conflict; the conflicts: {names}")
-        session.shadow.set("expected", path, None)
-        if ours:
-            _keep_ours(session, path)
-            base, shown = session.shadow.bases[path], session.shadow.state.shown_conflicts
-            if shown.get(path) not in (None, fingerprint.version(base.state)):
-                raise ShadowError(
-                    f"{resources.of_path(path, base.label)} has changed again since its conflict "
-                    "was found, and ours would replace that change too. Rebase, look at theirs, "
-                    "and resolve again."
-                )
-        else:
-            dropped = _unstage(session, path, alone=_only_mode(session, path))
-            for each in sorted(dropped | {path}, reverse=True):
-                session.view.take_again(each)
+        if not (group or path in found or (above and path in view.staged())):
+            names = ", ".join(dict.fromkeys(each.resource for each in found.values())) or "none"
+            raise NotInConflict(
+                f"{paths.text_of(given)} is not in conflict; the conflicts: {names}"
+            )
+        group = group or [path]
+        for each in group:
+            session.shadow.set("expected", each, None)
+        if not ours:
+            dropped = _unstage(session, path, alone=_only_mode(session, path), save_commits=True)
+            for each in sorted(dropped.union(group), reverse=True):
+                view.take_again(each)
             _reset_copies(session, dropped)
+            return
+        if unit is not None:
+            unit.require_ours_allowed(group)
+        insist = any(p in found and found[p].reason.startswith((IN_USE, SPLIT)) for p in group)
+        _drop_side_files(session, database, found)
+        for each in group:
+            _keep_ours(session, each)
+            if not insist:  # A file in use goes on changing.
+                _require_as_shown(session.shadow, each)
+        if insist:
+            state = session.shadow.state
+            session.shadow.update(
+                state._replace(insisted=[*state.insisted, (database or group)[0]])
+            )
 
     with revert_on_error(session.shadow):
         session.reader.between_commits(take_side)
+
+
+def _require_as_shown(shadow: Shadow, path: str) -> None:
+    base = shadow.bases[path]
+    if shadow.state.shown_conflicts.get(path) not in (None, fingerprint.version(base.state)):
+        raise ShadowError(
+            f"{resources.of_path(path, base.label)} has changed again since its conflict was "
+            "found, and ours would replace that change too. Rebase, look at theirs, and resolve "
+            "again."
+        )
+
+
+def _drop_side_files(session: Session, database: list[str], found: Collection[str]) -> None:
+    """Our version of a database must not be mixed with their side files."""
+    view, staged = session.view, session.view.staged()
+    for path in database:
+        base = session.shadow.bases.get(path)
+        if path in staged or (base and base.state and path not in found):
+            continue
+        if path == database[0] or (base and base.state):
+            raise ShadowError(
+                f"the work holds only part of the database {database[0]}, and the rest has "
+                "changed or was never read; take theirs"
+            )
+        view.take_again(path)
+        session.shadow.set("nodes", path, REMOVED)
 
 
 def _only_mode(session: Session, path: str) -> bool:
@@ -168,13 +210,22 @@ def _discard(session: Session, path: str, alone: bool) -> None:
     _reset_copies(session, dropped)
 
 
-def _unstage(session: Session, top: str, *, alone: bool) -> set[str]:
+def _unstage(session: Session, top: str, *, alone: bool, save_commits: bool = False) -> set[str]:
     """Unstage `top`, and unless `alone` all below it. Return the paths that were unstaged."""
     view, shadow = session.view, session.shadow
     staged = view.staged()
     internal = paths.is_internal(top)
     below = {p for p in staged if paths.within(p, top) and paths.is_internal(p) == internal}
     dropped = {top} if alone else below
+    for path in {top, *dropped}:
+        dropped.update(file for file in in_use.database_files(view, path) if file in staged)
+    saved: dict[str, str] = {}
+    for unit in staged_units(view):
+        if paths.within(top, unit.directory) or unit.goes_with(dropped):
+            refs = unit.refs_to_save() if save_commits else {}
+            dropped = dropped.union(unit.members) - (unit.objects() if refs else set())
+            saved.update(refs)
+            unit.note_dropped(top, refs)
     # Dropping the new name of a renamed file must not leave its old name deleted.
     origins = {staged[path].origin for path in dropped}
     dropped |= {path for path in origins if path and staged.get(path, ()) == REMOVED}
@@ -193,6 +244,8 @@ def _unstage(session: Session, top: str, *, alone: bool) -> set[str]:
             dropped.add(path)
     for path in dropped:
         shadow.set("nodes", path, None)
+    for path, commit in saved.items():
+        session.stager.write(path, f"{commit}\n".encode())
     return dropped
 
 

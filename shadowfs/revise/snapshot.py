@@ -17,7 +17,6 @@ class Snapshot:
     """
 
     def __init__(self, session: Session) -> None:
-        session.require_unfrozen()
         self._view = session.view
         self._shadow = shadow = session.shadow
         shadow.flush_handles()
@@ -52,7 +51,7 @@ class Snapshot:
 
     def restore(self) -> None:
         shadow = self._shadow
-        if shadow.state.is_proposed:
+        if shadow.state.is_proposed and not self._state.is_proposed:
             return
         for handle, inode in list(shadow.handles.items()):
             if inode and not handle.closed:
@@ -119,8 +118,8 @@ def _base_after(before: Base | None, now: Base) -> Base:
 
 def _write_back(copy: str, path: str) -> None:
     """Restore a file's content, in place if possible, since it may be open."""
-    now = fingerprint.of(path).state
-    if now is not None and not now.same_content(fingerprint.of(copy).state):
+    now, saved = fingerprint.of(path).state, fingerprint.of(copy).state
+    if now is not None and saved is not None and not now.same_content(saved):
         try:
             osfs.chmod(path, now.mode | 0o200)
             osfs.copy(copy, path, in_place=True)

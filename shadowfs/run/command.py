@@ -1,6 +1,7 @@
 """One run of a command: build its layer, start it there, and stage what it wrote."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -16,10 +17,11 @@ from shadowfs.errors import InvalidValue, ShadowError, TransactionClosed, WayOut
 from shadowfs.fs import bytecode, lock, osfs, paths
 from shadowfs.fs.fingerprint import DIR, lstat
 from shadowfs.fs.generated import GENERATED
-from shadowfs.git import index
+from shadowfs.git import running
 from shadowfs.run import copying, overlay
-from shadowfs.run.layer import COPY, OVERLAY, Layer, Originals, signatures
-from shadowfs.run.output import INDEX_AT_START, OutputStager
+from shadowfs.run.layer import COPY, OVERLAY, Layer, signatures
+from shadowfs.run.originals import Originals
+from shadowfs.run.output import OutputStager
 
 Command = paths.PathArg | Sequence[paths.PathArg]
 Launch = Callable[..., "subprocess.CompletedProcess[Any]"]
@@ -52,16 +54,27 @@ def run(
         raise InvalidValue(f"give the command as a list such as ['make', 'all'], not {argv!r}")
     if forbidden := {"user", "group", "extra_groups"}.intersection(arguments):
         raise InvalidValue(f"run takes no {min(forbidden)}: the view is private to this user")
-    notes = []
+    root, notes, done = session.store.layout.root, list[str](), None
+
+    def note(text: str | None) -> None:
+        if text is not None:
+            notes.append(text)
+            announce(text)
+
+    note(running.outside_repository(root, arguments.get("env") or os.environ))
     if backend != COPY:
         try:
-            return _Run(session, OVERLAY, stage).run(argv, arguments, launch, [])
+            done = _Run(session, OVERLAY, stage).run(argv, arguments, launch, notes)
         except _NoOverlay as why:
             if backend == OVERLAY:
                 raise ShadowError(f"no overlay, since {why}. The copy back end works.") from None
-            notes = [f"no overlay, since {why}: {copying.DIFFERS}"]
-            announce(notes[0])
-    return _Run(session, COPY, stage).run(argv, arguments, launch, notes)
+            note(f"no overlay, since {why}: {copying.DIFFERS}")
+    done = done or _Run(session, COPY, stage).run(argv, arguments, launch, notes)
+    if done.returncode:  # Its errors are not seen here, so these are the likely causes.
+        note(running.surrounding_repository(root))
+        if done.backend == OVERLAY and re.search(r"\b(git\b.*\bmv|rename\w*|replace)\b", str(argv)):
+            note(overlay.CANNOT_RENAME)
+    return done
 
 
 class _Run:
@@ -134,8 +147,7 @@ class _Run:
             bytecode.expire(layer.locate(path))
         layer.staged = signatures(view, staged)
         if self._stage:
-            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                osfs.copy(view.tree.full(index.TOP), f"{self._folder}/{INDEX_AT_START}")
+            running.remember_index(view, self._folder)
             layer.save(view)
         return layer
 
@@ -156,7 +168,7 @@ class _Run:
         given = arguments.get("env")
         pairs = (os.environ if given is None else given).items()
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
-        env.update(index.environment(env))
+        env.update(running.environment(env))
         env.pop("SHADOWFS_TXN", None)  # That transaction cannot be seen from inside.
         cwd = self._session.store.tree.full(arguments["cwd"])
         if self._backend == OVERLAY:

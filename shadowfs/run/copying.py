@@ -5,9 +5,10 @@ import os
 from shadowfs.core.staging import ignore_rules, real_paths
 from shadowfs.core.staging.entries import Node
 from shadowfs.core.staging.view import View
-from shadowfs.fs import osfs, paths
-from shadowfs.fs.fingerprint import DIR, SPECIAL
-from shadowfs.git import index
+from shadowfs.fs import databases, osfs, paths, writers
+from shadowfs.fs.fingerprint import DIR, FILE, SPECIAL
+from shadowfs.git.layout import GitPaths
+from shadowfs.run import live
 from shadowfs.run.layer import COPY, Layer
 
 DIFFERS = (
@@ -26,20 +27,23 @@ def build(view: View, folder: str) -> Layer:
     if os.pathsep in folder:  # GIT_CEILING_DIRECTORIES has no way to spell it.
         osfs.write_new(f"{folder}/.git", b"gitdir: none-in-this-copy\n")
     directories: dict[str, Node] = {}
-    pending = [""]
+    pending, git, found = [""], GitPaths.of_view(view), writers.Writers()
     while pending:
         path = pending.pop()
         try:
-            if (node := view.get(path)) is None or node.kind == SPECIAL or path == index.LOCK:
+            if (node := view.get(path)) is None or node.kind == SPECIAL or git.is_lock(path):
                 continue
             names = view.names(path) if node.kind == DIR else []
             if node.target is not None:
                 target = real_paths.inward(root, layer.locate(), path, node.target)
                 node = node._replace(target=target)
-            layer.place(view, path, node)
+            if node.kind == FILE and (data := live.snapshot(view, path, found)) is not None:
+                layer.place_snapshot(view, path, node, data)
+            elif databases.main_name(path) not in layer.snapshots:
+                layer.place(view, path, node)
             if node.kind == DIR:
                 directories[path] = node
-                pending += [paths.join(path, name) for name in names]
+                pending += [paths.join(path, name) for name in reversed(names)]  # Side files last.
         except PermissionError:
             if not path:
                 raise

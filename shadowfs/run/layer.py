@@ -7,30 +7,21 @@ writes of a command can be staged even after the process that ran it was killed.
 import os
 import re
 import stat
-import threading
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Self
 
 from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.entries import Node
 from shadowfs.core.staging.view import View
-from shadowfs.core.store import clock, pack, records
+from shadowfs.core.store import clock, records
 from shadowfs.errors import RecoveryError
 from shadowfs.fs import fingerprint, metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE
-from shadowfs.fs.generated import GENERATED
-from shadowfs.fs.tree import Tree
-from shadowfs.text.encoding import is_text
 
 OVERLAY, COPY = "overlay", "copy"
 _RECORD = "start"
-_FIRST_ENTRIES = 128
-_QUIET_SECONDS = 0.1
-_MAX_BYTES = 64 << 20
+_OPTIONAL = ("digests", "snapshots")  # Keys beside `layer`, where every release passes them over.
 
 
 @dataclass
@@ -48,6 +39,7 @@ class Layer:
     unreadable: list[str] = field(default_factory=list)  # What a copy had to leave out.
     # Each placed file's digest, on a file system where a write may move no timestamp.
     digests: dict[str, str] = field(default_factory=dict)
+    snapshots: dict[str, str] = field(default_factory=dict)  # Live databases, and their digests.
 
     @classmethod
     def new(cls, view: View, folder: str, backend: str, tree: str) -> Self:
@@ -63,15 +55,18 @@ class Layer:
             return None
         if record is None:
             raise RecoveryError(f"{folder}/{_RECORD} is damaged; the command's files are beside it")
-        return cls(folder, **record["layer"], digests=record.get("digests", {}))
+        return cls(folder, **record["layer"], **{key: record.get(key, {}) for key in _OPTIONAL})
 
     def save(self, view: View) -> None:
         if not osfs.dates_mapped_writes(f"{self.folder}/mapped"):
             files = (path for path, (_, mode) in self.placed.items() if stat.S_ISREG(mode))
-            self.digests = {path: self._digest(path) for path in files}
+            self.digests = {
+                path: self._digest(path) for path in files if path not in self.snapshots
+            }
         self.stamp = clock.stamp(view.store.layout)
         fields = {name: value for name, value in vars(self).items() if name != "folder"}
-        line = records.encode({"t": "layer", "digests": fields.pop("digests"), "layer": fields})
+        optional = {key: fields.pop(key) for key in _OPTIONAL}
+        line = records.encode({"t": "layer", "layer": fields, **optional})
         osfs.write_atomically(f"{self.folder}/{_RECORD}", line, durable=False)
 
     def locate(self, path: str = "") -> str:
@@ -85,6 +80,13 @@ class Layer:
 
     def _digest(self, path: str) -> str:
         return fingerprint.version(fingerprint.of(self.locate(path)).state)
+
+    def was_read(self, path: str) -> bool:
+        """Whether the command may have read a snapshot. Its access time was its mtime at first."""
+        info = fingerprint.lstat(full := self.locate(path))
+        if info is None or info.st_atime_ns != info.st_mtime_ns:
+            return True
+        return bool(os.statvfs(full).f_flag & getattr(os, "ST_NOATIME", 0))
 
     def place(self, view: View, path: str, node: Node) -> None:
         """Create a node in the layer. A directory stays writable until `finish_directory`."""
@@ -101,6 +103,12 @@ class Layer:
         else:
             osfs.symlink(node.target or "", full)
             self._set_date(view, path, node)
+        self._apply_metadata(view, path, node)
+
+    def place_snapshot(self, view: View, path: str, node: Node, data: bytes) -> None:
+        osfs.write_new(full := self.locate(path), data, 0o600)
+        osfs.utime(full, os.lstat(view.tree.full(path)).st_mtime_ns)
+        self.snapshots[path] = fingerprint.digest_of(data)
         self._apply_metadata(view, path, node)
 
     def finish_directory(self, view: View, path: str, node: Node) -> None:
@@ -147,70 +155,3 @@ def signatures(view: View, staged: dict[str, Node]) -> dict[str, str]:
         if node.kind == FILE and node.blob and (info := fingerprint.lstat(view.content(node))):
             found[path] = f"{node.blob} {info.st_size} {info.st_mtime_ns}"
     return found
-
-
-class Originals:
-    """Copies of the text files as a command found them, which a merge needs as its bases.
-
-    Which files it will overwrite is not known in advance. A transaction that merges copies them all
-    first. Any other copies a few, and more while the command runs, so a short command stays cheap.
-    """
-
-    def __init__(self, tree: Tree, layer: Layer, *, everything: bool = False) -> None:
-        self._tree = tree
-        self._stamp = layer.opened
-        self._pack = f"{layer.folder}/originals"
-        self._everything = everything
-        self._found: dict[str, tuple[fingerprint.Fingerprint, tuple[int, int]]] = {}
-        self._bytes = 0
-        self._steps = self._walk()
-
-    def get(self, path: str) -> tuple[fingerprint.Fingerprint, bytes] | None:
-        if (found := self._found.get(path)) is None:
-            return None
-        data = pack.get(self._pack, found[1], found[0].state)
-        return None if data is None else (found[0], data)
-
-    def copy_first(self) -> None:
-        deque(islice(self._steps, None if self._everything else _FIRST_ENTRIES), maxlen=0)
-
-    @contextmanager
-    def copying_more(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def take() -> None:
-            if not done.wait(_QUIET_SECONDS):
-                any(done.is_set() for _ in self._steps)
-
-        (thread := threading.Thread(target=take, name="shadowfs-originals", daemon=True)).start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-
-    def _walk(self) -> Iterator[None]:
-        pending = deque([""])
-        while pending:
-            directory = pending.popleft()
-            # A file without a copy conflicts where it might have merged, and nothing worse.
-            with suppress(OSError), os.scandir(self._tree.full(directory)) as entries:
-                for entry in entries:
-                    if self._bytes > _MAX_BYTES and not self._everything:
-                        return
-                    if entry.name in GENERATED or paths.is_reserved(entry.name):
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(paths.join(directory, entry.name))
-                    elif entry.is_file(follow_symlinks=False):
-                        self._take(paths.join(directory, entry.name))
-                    yield
-
-    def _take(self, path: str) -> None:
-        limit = pack.MAX_TEXT if self._everything else fingerprint.SMALL
-        info = fingerprint.lstat(full := self._tree.full(path))
-        if info is not None and info.st_size <= limit:
-            seen, data = fingerprint.take(full, info, limit)
-            self._bytes += info.st_size
-            if data is not None and seen.ctime < self._stamp and is_text(data):
-                self._found[path] = seen, pack.add(self._pack, data)[0]

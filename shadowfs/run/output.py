@@ -7,88 +7,24 @@ is committed.
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing, suppress
-from typing import NamedTuple
+from contextlib import closing, suppress
 
 from shadowfs.core.promotion.blobs import Role
+from shadowfs.core.staging import in_use
 from shadowfs.core.staging.entries import GONE, Base, Node
 from shadowfs.core.staging.view import REMOVED, View
 from shadowfs.core.staging.write import new_directory
 from shadowfs.core.store import clock, folders, pack
-from shadowfs.fs import fingerprint, metadata, osfs, paths
+from shadowfs.fs import databases, fingerprint, metadata, osfs, paths, writers
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL, State
 from shadowfs.fs.generated import cache_of
 from shadowfs.fs.tree import TreeScan
-from shadowfs.git import index
-from shadowfs.run import dates, overlay
-from shadowfs.run.layer import COPY, OVERLAY, Layer, Originals, signatures
+from shadowfs.git import running
+from shadowfs.run import dates, live
+from shadowfs.run.layer import COPY, Layer, signatures
+from shadowfs.run.originals import Originals
+from shadowfs.run.written import Entry, written
 from shadowfs.text.encoding import is_text
-
-INDEX_AT_START = "index"
-
-
-class Entry(NamedTuple):
-    """A path that the command may have changed. Without `info`, it removed the path."""
-
-    path: str
-    info: os.stat_result | None
-    inherited: bool = False  # The directory was there before the command.
-    names: frozenset[str] | None = None  # What the layer holds in a directory.
-    recreated: bool = False  # The directory was removed and created again.
-
-
-def written(layer: Layer) -> Generator[Entry, None, None]:
-    """What the command changed, parents first. It stays readable until the iterator is closed."""
-    placed_in = defaultdict(set)
-    for path in filter(None, layer.placed):
-        placed_in[paths.parent(path)].add(path.rpartition("/")[2])
-    pending = [("", False)]
-    with ExitStack() as opened:
-        while pending:
-            path, hidden = pending.pop()
-            try:
-                entry = _entry_at(layer, path, hidden, opened)
-            except (FileNotFoundError, NotADirectoryError):
-                if not path:
-                    raise
-                continue  # A child that is still running has removed it.
-            if entry is None:
-                continue
-            yield entry
-            if entry.names is not None and not (path and paths.is_reserved(os.path.basename(path))):
-                below = sorted(entry.names | placed_in[path], reverse=True)
-                pending += [(paths.join(path, name), entry.recreated) for name in below]
-
-
-def _entry_at(layer: Layer, path: str, hidden: bool, opened: ExitStack) -> Entry | None:
-    """`hidden` means that an ancestor was recreated. An overlay flags only that ancestor."""
-    if (info := fingerprint.lstat(full := layer.locate(path))) is None:
-        return Entry(path, None) if path in layer.placed else None
-    kind = fingerprint.kind_of(info)
-    if kind != DIR and layer.is_as_placed(path, info):
-        return None
-    if kind == SPECIAL:
-        # A socket or a pipe holds no bytes, but it may stand where a file was.
-        is_whiteout = stat.S_ISCHR(info.st_mode) and info.st_rdev == 0
-        if is_whiteout or path in layer.placed:
-            return Entry(path, None) if path != paths.STATE_DIR else None
-        return Entry(path, info) if layer.backend == OVERLAY else None
-    mode, needed = fingerprint.mode_of(info), {DIR: 0o700, FILE: 0o400}.get(kind, 0)
-    if mode & needed != needed and os.geteuid() != 0:
-        osfs.chmod(full, mode | needed)
-        opened.callback(_restore_mode, full, mode)
-    if kind != DIR:
-        return Entry(path, info)
-    opaque, copied = overlay.directory_flags(full) if layer.backend == OVERLAY else (False, False)
-    was = layer.placed.get(path)
-    inherited = copied or (was is not None and stat.S_ISDIR(was[1]))
-    return Entry(path, info, inherited, frozenset(os.listdir(full)), opaque or hidden)
-
-
-def _restore_mode(full: str, mode: int) -> None:
-    with suppress(FileNotFoundError):
-        osfs.chmod(full, mode)
 
 
 class OutputStager:
@@ -105,7 +41,10 @@ class OutputStager:
         self._vanished: dict[str, Node] = {}  # Directories that somebody removed meanwhile.
         self._made: dict[str, list[str]] = defaultdict(list)  # Paths, by their content's digest.
         self._gone: dict[str, list[str]] = defaultdict(list)
-        self._indexes = dict(view.shadow.state.git_indexes or {})
+        self._git = running.Output(view, layer.folder)
+        self._writers = writers.Writers()
+        self._created: list[str] = []
+        self._removed_in_use: list[str] = []
         self._unreadable = set(layer.unreadable)
         self._above_unreadable = {up for path in layer.unreadable for up in paths.ancestors(path)}
         self._blobs: list[str] = []
@@ -129,22 +68,31 @@ class OutputStager:
         now = signatures(view, self._before) if self._layer.txn_id == self._shadow.id else {}
         self._restaged = {path for path in now if now[path] != self._layer.staged.get(path)}
         with closing(written(self._layer)) as entries:
-            taken = []
+            taken, held_back = [], defaultdict(list)
             for entry in entries:
-                self._take(entry)
-                taken.append(entry)
+                if (main := databases.main_name(entry.path)) in self._layer.snapshots:
+                    held_back[main].append(entry)
+                else:
+                    self._take(entry)
+                    taken.append(entry)
+            for main in self._layer.snapshots:
+                self._take_snapshot(main, held_back[main])
         for path, info, *_ in taken:
             if info is not None and not stat.S_ISREG(info.st_mode):
                 dates.stage(view, self._layer, path, info)
         self._pair_renames()
+        self._keep_inodes()
+        self._depend_on_the_rest()
         folders.hold(self._shadow.folder, self._held)
         state = self._shadow.state
-        warnings = [*state.warnings, *self._warnings, *self._held]
-        self._shadow.update(state._replace(git_indexes=self._indexes, warnings=warnings))
+        warnings = [*state.warnings, *self._warnings, *self._git.warnings(), *self._held]
+        self._shadow.update(state._replace(git_indexes=self._git.indexes, warnings=warnings))
 
     def _take(self, entry: Entry) -> None:
         path, info = entry.path, entry.info
-        if path == index.LOCK or not self._unreadable.isdisjoint(paths.ancestors(path)):
+        if self._git.ignores(
+            path, info, self._layer.locate(path)
+        ) or not self._unreadable.isdisjoint(paths.ancestors(path)):
             return
         reserved = bool(path) and paths.is_reserved(os.path.basename(path))
         if info is None:
@@ -223,7 +171,9 @@ class OutputStager:
         if top in self._unreadable:
             self._warnings.append(f"{top} stays, since it could not be copied for the command")
             return
-        if top in self._above_unreadable:
+        if self._git.keeps(top):
+            return
+        if top in self._above_unreadable or self._git.paths.holds_objects(top):
             for name in self._view.names(top):
                 self._remove(paths.join(top, name), incidental)
             return
@@ -232,6 +182,8 @@ class OutputStager:
             state = self._base(path).state
             if node.kind == FILE and path not in self._before and state and state.size:
                 self._gone[state.digest] += [] if incidental else [path]
+            if node.kind == FILE and node.blob is None and self._is_in_use(path):
+                self._removed_in_use.append(path)
             self._replace(path, REMOVED, incidental)
 
     def _directory(self, entry: Entry, mode: int) -> None:
@@ -275,17 +227,26 @@ class OutputStager:
         base = self._base(path, keep=not cache_of(path))
         node = Node(FILE, mode, blob, origin)
         if earlier is not None and not earlier.incidental:
-            self._note_index(path, base, full)
+            self._git.note_index(path, base, self._layer.locate(path), path in self._before)
             self._put(path, node)
             return
         real = self._real.fingerprint(path)
         # A base from before the run is not what the command found, if the file had moved on.
         outdated = known and earlier is None and real.ctime < self._layer.opened
         unchanged = state == base.state != real.state and not outdated
-        if self._is_refresh(path, base, full) or unchanged:
+        if (
+            self._git.is_refresh(path, base, self._layer.locate(path), path in self._before)
+            or unchanged
+        ):
             osfs.unlink(full)
+        elif real.state and 0 < state.size < real.state.size and self._has_grown(path, base, full):
+            osfs.unlink(full)
+            if mode != real.state.mode:
+                self._put(path, Node(FILE, mode, None, path))
+            self._warnings.append(f"{path} is being appended to, so its content was left alone")
         elif state != real.state:
             self._made[state.digest] += [path] if base.state is None else []
+            self._created += [path] if base.state is None else []
             self._put(path, node)
         elif real.mtime != info.st_mtime_ns and not view.real_paths.covers(path):
             # Only its mtime changed, which matters to `make`.
@@ -319,25 +280,60 @@ class OutputStager:
             self._warnings.append(f"{path} is binary, and names the private copy it was made in")
         return fingerprint.of(full)
 
-    def _is_refresh(self, path: str, base: Base, full: str) -> bool:
-        if (known := self._note_index(path, base, full)) is None:
-            return False
-        before, new = known
-        return new is not None and new in (before, index.entries(self._view.tree, path))
+    def _is_in_use(self, path: str) -> bool:
+        return bool(self._writers.others(self._view.tree.full(path)))
 
-    def _note_index(self, path: str, base: Base, full: str) -> Sequence[str | None] | None:
-        """Remember the entries that a git index had, and those that it is to have."""
-        tree = self._view.tree
-        if not index.is_index(tree, path):
-            return None
-        if path in self._before:
-            before = self._indexes.get(path, [None])[0]
-        elif path == index.TOP:
-            before = index.entries(tree, path, f"{self._layer.folder}/{INDEX_AT_START}")
-        else:
-            before = None if base.stale else index.entries(tree, path)
-        self._indexes[path] = known = [before, index.entries(tree, path, full)]
-        return known
+    def _has_grown(self, path: str, base: Base, copy: str) -> bool:
+        """Whether the command's copy differs only by what a program has appended since."""
+        appended = (
+            base.stale and self._is_in_use(path) and not in_use.database_files(self._view, path)
+        )
+        return appended and live.is_start_of(copy, self._view.tree.full(path))
+
+    def _keep_inodes(self) -> None:
+        """Where a file in use was removed and its content has a new name, stage a real move."""
+        nodes = self._shadow.nodes
+        for old in self._removed_in_use:
+            real, name = self._view.tree.full(old), os.path.basename(old)
+            copies = {
+                p: self._view.content(nodes[p])
+                for p in self._created
+                if p in nodes and nodes[p].blob
+            }
+            found = [path for path, copy in copies.items() if live.is_start_of(copy, real)]
+            named = [path for path in found if os.path.basename(path) == name]
+            found = named or [
+                p for p in found if os.path.getsize(copies[p]) or not os.path.getsize(real)
+            ]
+            if len(found) == 1 and nodes[old].kind == GONE:
+                self._put(found[0], Node(FILE, nodes[found[0]].mode, None, old))
+
+    def _take_snapshot(self, main: str, entries: list[Entry]) -> None:
+        """Stage a live database only if the command has changed what is in it."""
+        was_read = self._layer.was_read(main)
+        now, *sides = (fingerprint.of(self._layer.locate(p)) for p in databases.files_of(main)[:3])
+        same = now.state is not None and now.state.digest == self._layer.snapshots[main]
+        if same and not any(side.state and side.state.size for side in sides):
+            if was_read:
+                self._warnings.append(
+                    f"{main} is in use, so it was left alone: the command read a snapshot"
+                )
+            return
+        for entry in entries:
+            self._take(entry)
+        for side in databases.files_of(main)[1:]:  # The command never saw the real ones.
+            if not any(entry.path == side for entry in entries):
+                self._remove(side)
+
+    def _depend_on_the_rest(self) -> None:
+        """The command changed a database or a repository as a whole, not only some of its files."""
+        staged = [p for p, node in self._shadow.nodes.items() if self._before.get(p) != node]
+        for path in staged:
+            for file in in_use.database_files(self._view, path):
+                self._base(file)
+        for path in self._git.paths.depended_on(staged):
+            self._base(path)
+            self._view.guard(path)
 
     def _pair_renames(self) -> None:
         nodes = self._shadow.nodes

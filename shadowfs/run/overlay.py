@@ -11,10 +11,11 @@ from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.view import REMOVED, View
 from shadowfs.core.staging.write import new_directory
 from shadowfs.core.store.layout import Layout
-from shadowfs.fs import metadata, mounts, native, osfs, paths
+from shadowfs.fs import databases, metadata, mounts, native, osfs, paths, writers
 from shadowfs.fs.fingerprint import DIR, SPECIAL
 from shadowfs.fs.tree import TreeScan
-from shadowfs.git import index
+from shadowfs.git import running
+from shadowfs.run import live
 from shadowfs.run.layer import OVERLAY, Layer
 
 _NEW_MOUNTS, _NEW_USERS = 0x00020000, 0x10000000
@@ -28,6 +29,10 @@ _OPTIONS = (
     f"lowerdir=../../../..,upperdir={_UPPER},workdir={_WORK},"
     "userxattr,index=off,metacopy=off,xino=off,volatile"
 ).encode()
+CANNOT_RENAME = (
+    'if it failed with "Invalid cross-device link", it renamed a directory, which the overlay '
+    "cannot do; run it again with --backend copy"
+)
 
 
 def obstacle(layout: Layout, folder: str) -> str | None:
@@ -61,20 +66,28 @@ def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
     layer, scan = Layer.new(view, folder, OVERLAY, _UPPER), TreeScan(view.tree)
     osfs.make_dirs(f"{folder}/{_WORK}")
     files = [path for path in staged if not paths.is_internal(path)]
-    if (git := view.get(paths.parent(index.LOCK))) is not None and git.kind == DIR:
-        files.append(index.LOCK)
-        staged = {**staged, index.LOCK: REMOVED}
+    hidden = set(running.hidden_paths(view))
+    found, snapshots = writers.Writers(), {}
+    for path in live.locked_databases(view):
+        if view.get(path) and (data := live.snapshot(view, path, found)) is not None:
+            snapshots[path] = data
+            hidden.update(databases.files_of(path)[1:])
+    files += [*hidden, *snapshots]
+    staged = {**staged, **dict.fromkeys(hidden, REMOVED)}
     directories: dict[str, Node] = {}
     for path in sorted({"", *files, *(above for each in files for above in paths.ancestors(each))}):
         if path and paths.parent(path) not in directories:
             continue
         node = staged.get(path) or view.get(path) or new_directory()
+        if path in snapshots:
+            layer.place_snapshot(view, path, node, snapshots[path])
+            continue
         if path not in staged and node.kind != DIR:
             continue  # Somebody put a file where the staged work needs a directory.
         if node.kind not in (GONE, SPECIAL):
             layer.place(view, path, node)
             directories.update({path: node} if node.kind == DIR else {})
-        elif path == index.LOCK or scan.lstat(path) is not None:
+        elif path in hidden or scan.lstat(path) is not None:
             osfs.whiteout(layer.locate(path))
             layer.note(path)
     # Otherwise a lookup would find the overlay inside itself.

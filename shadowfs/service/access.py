@@ -56,23 +56,13 @@ class Principal:
     def require_changeable(self, path: str, *, as_parent: bool = False) -> None:
         """`as_parent` is for a new directory, which may be one on the way to its own paths."""
         self.require_visible(path) if as_parent else self.require_own(path)
-        if not self.git_hooks and runs_code(path):
+
+    def require_git_consent(self, path: str) -> None:
+        if not self.git_hooks:
             raise Forbidden(
                 f"{path} can make git run code, so writing it needs the operator's consent: "
                 "start the server with --allow-git-hooks"
             )
-
-
-def runs_code(path: str) -> bool:
-    """Hooks, settings, and whatever tells git to look for them somewhere else."""
-    names = path.casefold().split("/")
-    if ".git" not in names:
-        return False
-    inside = names[names.index(".git") + 1 :]
-    if inside[:1] in (["refs"], ["logs"], ["objects"]):
-        return False
-    setup = ("config", "commondir", "gitdir", "modules", "worktrees")
-    return not inside or "hooks" in inside or inside[-1].startswith(setup) or inside[0] in setup
 
 
 def _hash(token: str) -> str:

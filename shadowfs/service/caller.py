@@ -193,10 +193,12 @@ class Caller:
         control, principal = TransactionControl(txn), self.principal
         if control.has_work:
             self._require_writer()
-        # It may have been staged under the same name with wider rights.
+        # It may have been staged under the same name with wider rights, or before its directory
+        # became a repository.
+        confinement = control.confine(principal)
         for each in () if principal.admin else control.staged_paths():
             emptied = each.is_removed and not principal.sees(each.path)  # As by an undo.
-            principal.require_changeable(each.path, as_parent=each.is_parent or emptied)
+            confinement.require_changeable(each.path, as_parent=each.is_parent or emptied)
         if not (ignore_refused or control.state.is_proposed):
             refusals.require_none(txn)
 

@@ -10,6 +10,7 @@ A transaction that times out or loses its process is rolled back by whoever find
 from __future__ import annotations
 
 import errno
+import os
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
@@ -55,6 +56,7 @@ class Ending:
         self.is_branch = False  # Only `speculate` may commit it.
         self._background = background
         self._ended_here = False
+        self._pid = os.getpid()
 
     def _participants(self) -> list[Participant]:
         """Each is imported only if it is needed, to keep short commands quick."""
@@ -118,7 +120,8 @@ class Ending:
             except BaseException as error:
                 if (replacement := self._fail(commit, error)) is None:
                     raise
-                raise replacement from error.__cause__ if isinstance(error, Veto) else error
+                is_restated = isinstance(error, Veto | errors.ConflictError)
+                raise replacement from error.__cause__ if is_restated else error
         return receipt_of(record, record["steps"])
 
     def _merge_and_retry(
@@ -147,7 +150,7 @@ class Ending:
                 conflict = error
         raise conflict
 
-    def _fail(self, commit: Commit, error: BaseException) -> errors.CommitError | None:
+    def _fail(self, commit: Commit, error: BaseException) -> errors.ShadowError | None:
         """Roll back after a failed commit, unless it can be tried again. Gives a better error."""
         shadow = self.shadow
         if isinstance(error, errors.RecoveryError | errors.PathError):
@@ -156,13 +159,15 @@ class Ending:
         if isinstance(error, errors.LockTimeout) or (isinstance(error, Veto) and not error.final):
             with suppress(OSError):
                 rollback.end_attempt(shadow)
-            cause = f"nothing was applied, since {str(error).rstrip('.')}."
+            cause = f"nothing was applied, since {error}"
             return errors.CommitError(cause, way_out=errors.WayOut.COMMIT_AGAIN, txn_id=shadow.id)
-        reason, keep, found = "error", True, []
+        reason, keep, found, better = "error", True, [], None
         if isinstance(error, errors.ConflictError):
-            if keep := self.keep_conflicted:
-                error.conflicts = versions.explain(self.session.view, error.conflicts)
-            reason, found = "conflict", error.conflicts
+            reason, keep, found = "conflict", self.keep_conflicted, error.conflicts
+            if keep and error.way_out is errors.WayOut.MERGE:
+                from shadowfs.txn.advice import explained
+
+                better = explained(self.session, error)
         if shadow.outcome is None:
             # If even this fails, the transaction stays as it is until it times out.
             with suppress(Gone, OSError, errors.ShadowError):
@@ -176,7 +181,7 @@ class Ending:
             cause = f"the commit failed, and nothing was applied: {error}"
             cause += _ADVICE.get(error.errno or 0, "")
             return errors.CommitError(cause, way_out=errors.WayOut.REOPEN, txn_id=shadow.id)
-        return None
+        return better
 
     def conflicts(self) -> list[errors.Conflict]:
         """The conflicts that a commit would meet now, after those that give way."""
@@ -224,9 +229,13 @@ class Ending:
         work = partial(rollback.roll_back, self.session.store, self.shadow, reason, keep, found)
         self._end(lambda: self.session.while_open(work))
 
+    def enter_block(self) -> None:
+        self.session.finish_begin()
+        self._pid = os.getpid()
+
     def leave_block(self, error: BaseException | None) -> None:
         """The end of a `with` block. Nobody is left to try again, so it never stays open."""
-        if self._ended_here:
+        if self._ended_here or self._pid != os.getpid():  # A forked child only passes through.
             return
         if isinstance(error, errors.ConflictError) and error.txn_id == self.shadow.id:
             self.abandon("conflict", keep=self.keep_conflicted, found=error.conflicts)
@@ -236,7 +245,9 @@ class Ending:
             try:
                 self.commit(None, False)
             except BaseException as failure:
-                if self.shadow.outcome is None and not isinstance(failure, errors.RecoveryError):
+                # A proposal is meant to outlive its handles, and recovery decides a cut commit.
+                stays = self.shadow.state.is_proposed or isinstance(failure, errors.RecoveryError)
+                if self.shadow.outcome is None and not stays:
                     timed_out = isinstance(failure, errors.FrontierTimeout)
                     self.abandon("timeout" if timed_out else "error", keep=True)
                     if isinstance(failure, errors.CommitError) and failure.way_out:

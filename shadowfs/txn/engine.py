@@ -131,19 +131,24 @@ class Engine:
         kept = reopen.load(self.store, self.status(id))
         reopen.check_calls(kept, drop=drop_calls)
         ending = self.begin(replace(kept.options, timeout=timeout, detached=detached))
-        with _or_abandon(ending):
+        try:
             reopen.move_work(kept, ending.session)
+        except BaseException:
+            ending.abandon("error", keep=not kept.is_there)  # By then ours is the only copy.
+            raise
         return ending
 
-    def begin_undo(self, id: str, agent: str, rights: Rights | None = None) -> Ending:
+    def begin_undo(
+        self, id: str, agent: str, confine: Callable[[View], Rights] | None = None
+    ) -> Ending:
         """A new transaction that stages the reverse of a commit."""
-        from shadowfs.revise import history
+        from shadowfs.revise import history, undo
 
         position, record = history.find(self.store, self.status(id))
         ending = self.begin(Options(values.name(agent, "the agent's name"), timeout=None))
-        ending.session.view.rights = rights
+        ending.session.view.rights = confine(ending.session.view) if confine else None
         with _or_abandon(ending):
-            ending.session.stage(history.Undo(ending.session, position, record).stage)
+            ending.session.stage(undo.Undo(ending.session, position, record).stage)
         return ending
 
     def diff(self, id: str) -> Diff:

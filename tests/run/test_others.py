@@ -181,7 +181,7 @@ def test_a_git_add_meanwhile_conflicts_with_a_commit_but_not_with_a_status(place
 
 
 @everywhere
-def test_git_finishes_its_repack_before_the_staging(place):
+def test_git_does_no_housekeeping_of_its_own_accord(place):
     place.fill({"a": "1\n"})
     place.repository()
     os.environ.update(
@@ -191,7 +191,7 @@ def test_git_finishes_its_repack_before_the_staging(place):
         "git repack -qd; echo 2 > a; git commit -qam second; git repack -qd;"
         "echo 3 > a; git commit -qam third"
     )
-    assert len(list(place.root.glob(".git/objects/pack/*.pack"))) == 1
+    assert len(list(place.root.glob(".git/objects/pack/*.pack"))) == 2
     assert (
         place.sh("git fsck --strict; git rev-list --count HEAD; find .git -name '*.lock'") == "3\n"
     )

@@ -21,6 +21,7 @@ class Turn:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._fd: int | None = None
+        self._pid = os.getpid()
 
     @property
     def held(self) -> bool:
@@ -38,7 +39,7 @@ class Turn:
 
     def release(self) -> None:
         fd, self._fd = self._fd, None
-        if fd is not None:
+        if fd is not None and self._pid == os.getpid():  # A forked child has closed its copy.
             lock.release(fd)
 
 

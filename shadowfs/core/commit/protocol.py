@@ -26,8 +26,8 @@ from shadowfs.core.staging.state import Phase
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import folders, recovery
 from shadowfs.core.store.records import Record
-from shadowfs.errors import Conflict, ConflictError
-from shadowfs.fs import fingerprint, metadata, osfs, paths
+from shadowfs.errors import IN_USE, Conflict, ConflictError
+from shadowfs.fs import fingerprint, metadata, osfs, paths, writers
 from shadowfs.fs.fingerprint import DIR, FILE, Fingerprint
 from shadowfs.results import Receipt
 
@@ -95,7 +95,7 @@ class Commit:
     def _apply(self, prepared: PreparedPlan, yield_until: float) -> Record | None:
         """Under the commit lock. None if a transaction that keeps losing must go first."""
         store, shadow = self._store, self._shadow
-        steps, seen = self._check(prepared)
+        steps, seen, live = self._check(prepared)
         if time.monotonic() < yield_until:
             if priority.is_wanted(store.layout, (step.path for step in steps)):
                 return None
@@ -115,13 +115,13 @@ class Commit:
         # Recovery can link the before-images again, so their flush may follow the journal's. By
         # then a journalling file system has written them anyway.
         flush_links = partial(self._flush, [*directories, shadow.folder]) if store.durable else None
-        promotion = promote.Promotion(store.tree, shadow.folder, seen)
+        promotion = promote.Promotion(store.tree, shadow.folder, seen, live)
         try:
             store.journal.append(record, flush_links)  # A crash after this line rolls forward.
             promotion.run(steps)
             if store.durable:
                 promote.flush(store.tree, steps, ownership.descriptor(shadow.folder))
-            self._verify_before_images(steps, seen)
+            self._verify_before_images(steps, live)
             folders.finish(store.layout, shadow.id, steps)
         except BaseException as error:
             self._take_back(steps, promotion.reached, error)
@@ -132,15 +132,18 @@ class Commit:
         if self._store.durable:
             osfs.flush(chosen, ownership.descriptor(self._shadow.folder), started=started)
 
-    def _check(self, prepared: PreparedPlan) -> tuple[list[Step], Seen]:
+    def _check(self, prepared: PreparedPlan) -> tuple[list[Step], Seen, set[str]]:
         if not self._shadow.is_there:
             raise paths.os_error(errno.ENOENT, self._shadow.folder)
         check = ConflictCheck(self._view, self._recent).everything(prepared.staged)
         if check.found:
-            raise ConflictError(list(check.found.values()), self._shadow.id)
+            raise ConflictError(check.conflicts(), self._shadow.id)
         # What passed the check and is there unexpectedly is a directory that we both made.
         seen = check.seen
-        return [step for step in prepared.steps if step.old or not seen[step.path].state], seen
+        steps = [step for step in prepared.steps if step.old or not seen[step.path].state]
+        if check.live:
+            steps = plan.with_content(steps, {path: seen[path].state for path in check.live})
+        return steps, seen, check.live
 
     def _keep_before_images(self, steps: list[Step], seen: Seen) -> list[str]:
         """Gives the directories that it made."""
@@ -181,15 +184,18 @@ class Commit:
             participant.describe(record)
         return record
 
-    def _verify_before_images(self, steps: list[Step], seen: Seen) -> None:
-        """A save in place that came after the last look went into the before-image."""
-        stamp = self._shadow.state.stamp
+    def _verify_before_images(self, steps: list[Step], live: set[str]) -> None:
+        """A program that opened a file after the check has the before-image now.
+
+        Nobody can open that any more, so once it has no writer, its hash is final.
+        """
+        found = writers.Writers()
         for name, step in plan.before_images(steps).items():
-            info = os.lstat(before := self._shadow.locate(name))
-            # Our own link and replace moved its ctime, so only its mtime can be compared.
-            now = fingerprint.retake(before, info, seen[step.path], stamp, relinked=True).state
-            if now is None or not now.same_content(step.old):
-                raise promote.Raced(step)
+            if step.path not in live:
+                before = self._shadow.locate(name)
+                now = None if found.others(before) else fingerprint.of(before).state
+                if now is None or not now.same_content(step.old):
+                    raise promote.Raced(step)
 
     def _take_back(self, steps: list[Step], reached: set[str], error: BaseException) -> None:
         store, txn_id = self._store, self._shadow.id
@@ -205,7 +211,9 @@ class Commit:
             raise self._conflict_at(error.step) from None
 
     def _conflict_at(self, step: Step) -> ConflictError:
-        conflict = Conflict(step.resource, "changed during the commit")
+        pids = writers.Writers().others(self._store.tree.full(step.path))
+        reason = f"{IN_USE} {writers.describe(pids)}" if pids else "changed during the commit"
+        conflict = Conflict(step.resource, reason)
         return ConflictError([conflict], self._shadow.id)
 
     def traces(self) -> Record:

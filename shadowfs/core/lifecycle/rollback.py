@@ -39,7 +39,8 @@ def roll_back(
     """
     with suppress(OSError):
         shadow.close_handles()
-    if keep := keep and shadow.has_work:
+    # Whoever rolls back has not seen what a running command has written.
+    if keep := (keep and shadow.has_work) or bool(shadow.state.runs):
         with suppress(OSError):
             shadow.spill_bases()
     layout, state = store.layout, shadow.state
@@ -47,7 +48,7 @@ def roll_back(
     record = state.ending_record("rollback", reason=reason, conflicts=listed)
     optional = {"message": state.message, "warnings": state.closing_warnings}
     record.update((key, value) for key, value in optional.items() if value)
-    aborting, kept = layout.folder("aborting", shadow.id), layout.folder("kept", shadow.id)
+    aborting = layout.folder("aborting", shadow.id)
 
     def close() -> None:
         if not os.path.isdir(aborting):
@@ -60,7 +61,7 @@ def roll_back(
                 folders.drop_links(aborting)
             record.update(traces())
         with suppress(OSError):
-            append_ending(aborting, record)
+            append_ending(aborting, record, dropped=not keep)
 
     def close_and_record() -> None:
         if state.is_committing and (committed := finish_if_committed(store, shadow)):
@@ -69,29 +70,27 @@ def roll_back(
         close()
         move_to_kept(store, aborting, record)
 
-    def flush_or_discard() -> None:
-        with suppress(OSError):
-            if keep and store.durable:
-                folders.flush_all(kept)
-                osfs.flush([os.path.dirname(kept), f"{layout.state}/open"])
-            elif not keep and not folders.held_for(kept):
-                folders.discard(kept)
-
     def record_later() -> None:
         with suppress(OSError, ShadowError):  # Then the next process to look records it.
             store.locked(partial(record_aborted, store))
-            flush_or_discard()
 
     try:
         # After an attempt, only the holder of the commit lock can tell whether it has committed.
         store.locked(close_and_record, None if state.is_committing else min(state.options.wait, 1))
+        folder = layout.folder("kept", shadow.id)
     except LockTimeout:
         if state.is_committing:
             raise
         close()
+        folder = aborting
+    with suppress(OSError):
+        if keep and store.durable:
+            folders.flush_all(folder)
+            osfs.flush([os.path.dirname(folder), f"{layout.state}/open"])
+        elif not keep:
+            drop_kept(store, shadow.id)
+    if folder == aborting:
         threading.Thread(target=record_later, name="shadowfs-rollback", daemon=True).start()
-    else:
-        flush_or_discard()
 
 
 def finish_if_committed(store: Store, shadow: Shadow) -> Record | None:
@@ -105,8 +104,12 @@ def finish_if_committed(store: Store, shadow: Shadow) -> Record | None:
 def end_attempt(shadow: Shadow) -> None:
     """Go back to the phase before an attempt whose record is not in the journal."""
     if (state := shadow.state).is_committing:
-        folders.drop_links(shadow.folder)
-        shadow.update(state.to(Phase.PROPOSED if state.is_proposed else Phase.OPEN))
+        before = state.to(Phase.PROPOSED if state.is_proposed else Phase.OPEN)
+        try:
+            folders.drop_links(shadow.folder)
+            shadow.update(before)
+        finally:
+            shadow.state = before  # If the log missed it, the next process does the same again.
 
 
 def move_to_kept(store: Store, folder: str, record: Record) -> None:
@@ -130,13 +133,15 @@ def record_aborted(store: Store) -> None:
         with suppress(OSError):
             if state is None or status.find_ending(store, txn_id, state.since):
                 keep_folder(store, folder, txn_id)
-                continue
-            record = state.ending or state.ending_record("rollback", reason="error")
-            move_to_kept(store, folder, record)
+            else:
+                record = state.ending or state.ending_record("rollback", reason="error")
+                move_to_kept(store, folder, record)
+            if state is not None and state.dropped:
+                drop_kept(store, txn_id)
 
 
 def drop_kept(store: Store, txn_id: str) -> None:
-    """Remove the kept work of an attempt that is being redone, unless it holds somebody's save."""
+    """Remove kept work that is not wanted, unless it holds somebody's save."""
     kept = store.layout.folder("kept", txn_id)
     if os.path.isdir(kept) and not folders.held_for(kept):
         folders.discard(kept)

@@ -32,6 +32,7 @@ def of_open(state: TransactionState) -> Status:
         epoch=state.shared_epoch or state.epoch or None,
         scopes=tuple(state.scopes),
         waiting_for=state.waiting_for,
+        running=bool(state.runs),
     )
 
 
@@ -51,8 +52,15 @@ def of_ending(store: Store, record: Record) -> Status:
         message=record.get("message"),
         conflicts=tuple(conflict[0] for conflict in record.get("conflicts", ())),
         warnings=(*record.get("warnings", ()), *folders.held_for(folder)),
-        kept=not committed and os.path.exists(f"{folder}/{LOG}"),
+        kept=not committed and _is_kept(store.layout, record["id"]),
     )
+
+
+def _is_kept(layout: Layout, txn_id: str) -> bool:
+    # In the order in which the directory moves, so that it cannot slip past.
+    if (state := peek(layout.folder("aborting", txn_id))) is not None:
+        return not state.dropped
+    return os.path.exists(f"{layout.folder('kept', txn_id)}/{LOG}")
 
 
 def find_ending(store: Store, txn_id: str, since: int = 0) -> Record | None:

@@ -119,6 +119,18 @@ def build(wanted: Mapping[str, Wanted], current: Mapping[str, State | None]) -> 
     return steps
 
 
+def with_content(steps: Sequence[Step], now: Mapping[str, State | None]) -> list[Step]:
+    """The same steps, for some files that hold something else by now."""
+    by_image = {step.before: now.get(step.path) for step in steps if step.before}
+    changed = []
+    for step in steps:
+        old = now.get(step.path) or step.old
+        kept = old if step.source is None else by_image.get(step.source)  # Content that stays.
+        new = kept._replace(mode=step.new.mode) if kept and step.new else step.new
+        changed.append(step._replace(old=old, new=new))
+    return changed
+
+
 def renames(steps: Iterable[Step]) -> dict[str, Step]:
     """For each path that a rename created, the step that removed its old name."""
     by_path = {step.path: step for step in steps}

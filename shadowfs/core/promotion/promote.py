@@ -9,7 +9,7 @@ import errno
 import json
 import os
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from shadowfs.core.promotion import order
@@ -37,9 +37,15 @@ def shadow_mode(state: fingerprint.State) -> int:
 
 
 class Promotion:
-    """One pass over a plan. `seen` has a fingerprint of each path that the plan changes."""
+    """One pass over a plan. `seen` has a fingerprint of each path that the plan changes.
 
-    def __init__(self, tree: Tree, folder: str, seen: Mapping[str, Fingerprint]) -> None:
+    The `live` ones are being written to, and need only be the same files.
+    """
+
+    def __init__(
+        self, tree: Tree, folder: str, seen: Mapping[str, Fingerprint], live: Collection[str] = ()
+    ) -> None:
+        self._live = live
         self._tree = tree
         self._folder = folder
         self._seen = seen
@@ -125,7 +131,7 @@ class Promotion:
     def _last_look(self, step: Step, at: int, name: str) -> None:
         seen = self._seen[step.path]
         info = os.lstat(name, dir_fd=at)
-        if not seen.still(info):
+        if not seen.still(info) and not (step.path in self._live and seen.inode == info.st_ino):
             # On an overlay, linking the before-image copies the file up to a new inode.
             linked = seen._replace(inode=os.lstat(f"{self._folder}/{step.before}").st_ino)
             if not linked.still(os.lstat(name, dir_fd=at)):

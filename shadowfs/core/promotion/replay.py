@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from shadowfs.core.promotion import promote
 from shadowfs.core.promotion.plan import Step
-from shadowfs.fs import fingerprint, osfs
+from shadowfs.fs import fingerprint, osfs, writers
 from shadowfs.fs.fingerprint import DIR, FILE, Fingerprint, State
 from shadowfs.fs.tree import Tree, TreeScan
 
@@ -37,6 +37,7 @@ def _replay(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> 
 def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> list[Step]:
     scan = TreeScan(tree)
     seen: dict[str, Fingerprint] = {}
+    found, moved = writers.Writers(), {step.source for step in steps}
     remaining: list[Step] = []
     skipped: list[Step] = []
     # The modes that a file has before and after the commit, by its name among the before-images.
@@ -49,6 +50,8 @@ def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> li
         rest = _rest_of(step, now, tree.full(step.path), folder)
         if verify and rest and now and now.kind == FILE and _was_chmodded(step, rest, now, modes):
             rest = None if rest.before else Step(step.path, now, now)
+        if rest and rest.before and rest.before not in moved and found.others(tree.full(step.path)):
+            rest = None  # A program has opened it since, and would lose what it writes.
         (skipped if rest is None else remaining).append(rest or step)
     for step in remaining:
         # Whatever is about to be replaced gets a name in the transaction's directory first.

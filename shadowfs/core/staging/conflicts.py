@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 
 from shadowfs import resources
 from shadowfs.core.staging.entries import GONE, UNSEEN, Base, Node
+from shadowfs.core.staging.in_use import InUse
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import clock
 from shadowfs.core.store.store import Store
-from shadowfs.errors import Conflict
-from shadowfs.fs import fingerprint, paths
-from shadowfs.fs.fingerprint import DIR, UNREADABLE, Fingerprint, State
+from shadowfs.errors import IN_USE, SPLIT, Conflict
+from shadowfs.fs import databases, fingerprint, paths
+from shadowfs.fs.fingerprint import DIR, FILE, UNREADABLE, Fingerprint, State
 from shadowfs.fs.tree import TreeScan
 
 
@@ -73,12 +74,20 @@ class ConflictCheck:
         self._scan = TreeScan(view.tree)
         self.seen: dict[str, Fingerprint] = {}
         self.found: dict[str, Conflict] = {}
+        self.live: set[str] = set()  # The files in use that the commit may take as they are.
+        self._main_file: dict[str, str] = {}
         recent.update(view.shadow.state.oldest)
 
     def everything(self, staged: Mapping[str, Node]) -> Self:
+        in_use = InUse(self._view, staged)
+        self.live, self._main_file = in_use.live, in_use.main_file
+        for path, reason in in_use.reasons.items():
+            self._add(path, reason, None, 0, [])
         for path, base in self._shadow.bases.items():
             node = staged.get(path)
-            if node is not None or base.guard:
+            # What is staged of a database depends on the rest of its content.
+            in_database = path in self._main_file and not path.endswith(databases.SHARED_MEMORY)
+            if node is not None or base.guard or in_database:
                 self.path(path, node)
         for path, node in staged.items():
             if node.kind != GONE and (parent := paths.parent(path)) not in staged:
@@ -90,11 +99,21 @@ class ConflictCheck:
         self.found = dict(sorted(self.found.items()))
         return self
 
+    def conflicts(self) -> list[Conflict]:
+        """One for each resource. A database is one, with all its files."""
+        listed: dict[str, Conflict] = {}
+        for conflict in self.found.values():
+            first = listed.setdefault(conflict.resource, conflict)
+            if conflict.reason.startswith((IN_USE, SPLIT)) and first is not conflict:
+                listed[conflict.resource] = conflict
+        return list(listed.values())
+
     def path(self, path: str, node: Node | None) -> None:
         base = self._shadow.bases[path]
-        full, info = self._view.tree.full(path), self._scan.lstat(path)
-        now = fingerprint.retake(full, info, base.seen, self._shadow.state.stamp)
-        self.seen[path] = now
+        # Always by its hash: a write through a memory map need not move any timestamp.
+        now = self.seen[path] = self._scan.fingerprint(path)
+        if path in self.live and now.state and now.state.kind == FILE:
+            return
         if base.state and now.state and base.state.kind == DIR == now.state.kind:
             self._directory(path, base, node, now.state)
         elif reason := self._reason(path, base, node, now):
@@ -183,7 +202,7 @@ class ConflictCheck:
             last = _since(self._recent.to_path, path, since)[-1:]
             by = [write for write in last if write.new == now]
         base = self._shadow.bases.get(path)
-        resource = resources.of_path(path, base and base.label)
+        resource = resources.of_path(self._main_file.get(path, path), base and base.label)
         writer = (by[0].agent, by[0].txn_id) if by else (None, None)
         self.found.setdefault(path, Conflict(resource, reason, *writer))
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from shadowfs.core.staging import ignore_rules, stale_bytecode
+from shadowfs.core.staging import ignore_rules, in_use, stale_bytecode
 from shadowfs.core.staging.entries import UNSEEN, Node
 from shadowfs.core.staging.read import special
 from shadowfs.core.staging.write import Stager
@@ -12,7 +12,6 @@ from shadowfs.fs import metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL
 
 _COMPANIONS, _COMPANION_BYTES = 16, 8 << 20
-_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
 class CopyOut:
@@ -46,7 +45,7 @@ class CopyOut:
             raise special(path)
         self._shadow.flush_handles()
         links = self._copy_out(path)
-        for companion in self._companions(path):
+        for companion in (*in_use.database_files(self._view, path), *self._companions(path)):
             self._copy_out(companion)
         while links:
             # What a link leads to is copied too, or a program would find it missing.
@@ -77,10 +76,10 @@ class CopyOut:
         view = self._view
         if self._real_paths.covers(path) or self._real_paths.get(path) is not None:
             return False
-        if (node := view.get(path)) is None or node.kind != FILE or path.endswith(_SIDE_FILES):
+        if (node := view.get(path)) is None or node.kind != FILE:
             return False
-        if any(view.get(path + suffix) for suffix in _SIDE_FILES if len(os.fsencode(path)) < 240):
-            return False  # A database that is in use.
+        if in_use.database_files(view, path):
+            return False
         readable = os.access(content := view.content(node), os.R_OK, effective_ids=True)
         return readable and os.lstat(content).st_size <= _COMPANION_BYTES
 

@@ -12,8 +12,8 @@ from shadowfs.core.staging.entries import Node
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.view import View
 from shadowfs.core.store.store import Store
-from shadowfs.errors import ConflictError, Forbidden, PathError
-from shadowfs.fs import fingerprint, osfs, paths
+from shadowfs.errors import ConflictError, Forbidden, PathError, WayOut
+from shadowfs.fs import descriptors, fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK
 from shadowfs.results import DirEntry
 
@@ -75,7 +75,9 @@ class Reader:
             for path in check.found:  # So that the commit fails even if it changes back.
                 self._shadow.set("bases", path, self._shadow.bases[path]._replace(stale=True))
             if check.found:
-                raise ConflictError(list(check.found.values()), self._shadow.id)
+                raise ConflictError(
+                    list(check.found.values()), self._shadow.id, None, WayOut.START_OVER
+                )
 
     def note(self, path: str, label: str | None = None, *, listing: bool = False) -> None:
         """Under serializable isolation, have a look at a path checked now and at commit."""
@@ -114,7 +116,7 @@ class Reader:
             error.filename = path
             raise
         if fingerprint.kind_of(os.fstat(fd)) != FILE:
-            os.close(fd)
+            descriptors.close(fd)
             raise special(path)
         return fd
 
@@ -123,7 +125,7 @@ class Reader:
 
         def close() -> None:
             while opened:
-                os.close(opened.pop())
+                descriptors.close(opened.pop())
 
         try:
             self.between_commits(lambda: opened.append(self.descriptor(self.locate(given))), close)
@@ -133,8 +135,9 @@ class Reader:
         return opened[0]
 
     def content(self, path: str, label: str | None = None, *, latest: bool = False) -> bytes:
-        with open(self.descriptor(path, label, latest=latest), "rb") as file:
-            return file.read()
+        with descriptors.as_file(self.descriptor(path, label, latest=latest)) as file:
+            data: bytes = file.read()
+        return data
 
     def read_bytes(self, given: object) -> bytes:
         return self.between_commits(lambda: self.content(self.locate(given)))

@@ -28,6 +28,17 @@ _HELD_BYTES = 16 << 20
 _shadows = weakref.WeakValueDictionary[tuple[int, Store, str], "Shadow"]()
 
 
+def _flush_all_handles() -> None:
+    """Before a fork. A child would write its copy of each buffer again."""
+    for shadow in list(_shadows.values()):
+        with suppress(OSError, ValueError, RuntimeError):
+            shadow.flush_handles()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_flush_all_handles)
+
+
 class Gone(Exception):
     """The shadow directory is no longer where an open transaction's is."""
 
@@ -287,11 +298,12 @@ def peek(folder: str) -> TransactionState | None:
     return TransactionState(ops=count).updated(stored) if "options" in stored else None
 
 
-def append_ending(folder: str, ending: Record) -> None:
+def append_ending(folder: str, ending: Record, *, dropped: bool = False) -> None:
     """Note in a closed transaction's log how it ended, after any append that never finished."""
     with osfs.closing(os.open(f"{folder}/{LOG}", os.O_RDWR | os.O_APPEND)) as fd:
         size = os.fstat(fd).st_size
         if size and records.read_at(fd, size - 1, 1) != b"\n":
             size = records.read_at(fd, 0, size).rfind(b"\n") + 1
             osfs.truncate(fd, size)
-        records.append(fd, size, records.encode({"t": "info", "ending": ending}))
+        record = {"t": "info", "ending": ending, **({"dropped": True} if dropped else {})}
+        records.append(fd, size, records.encode(record))

@@ -63,6 +63,7 @@ class TransactionState(NamedTuple):
     warnings: Sequence[str] = ()  # For its receipt.
     closing_warnings: Sequence[str] = ()  # For the record of its rollback.
     ending: Record | None = None  # That record, once it is rolled back.
+    dropped: bool = False  # That rollback does not keep the work.
     # Where the timeout and the conflict window start.
     began: float = 0.0
     deadline: float | None = None
@@ -75,6 +76,8 @@ class TransactionState(NamedTuple):
     # Revising.
     savepoints: int = 0  # How many are set.
     shown_conflicts: Mapping[str, str] = {}  # By path, the other side's version as last reported.
+    insisted: Sequence[str] = ()  # The files to take although a program is using them.
+    restoring: bool = False  # A savepoint is being taken back, so the work is not whole.
     refused: Mapping[str, str] = {}  # The operations that a server refused, and why.
     # Commands.
     runs: Sequence[str] = ()  # The directories of those that are running.

@@ -83,4 +83,4 @@ def explain(view: View, conflicts: Iterable[Conflict]) -> list[Conflict]:
 
 
 def conflicts_now(view: View) -> list[Conflict]:
-    return explain(view, check_now(view).found.values())
+    return explain(view, check_now(view).conflicts())

@@ -157,7 +157,9 @@ class View:
             info = (node.origin == path and self._real(path)) or os.lstat(self.shadow.folder)
         mode = fingerprint.TYPE_BITS.get(node.kind, stat.S_IFMT(info.st_mode)) | node.mode
         size = info.st_size if node.target is None else len(os.fsencode(node.target))
-        return fingerprint.restat(info, mode, size)
+        is_own = node.kind == FILE or node.origin == path
+        inode = info.st_ino if is_own else int(fingerprint.digest_of(os.fsencode(path))[:15], 16)
+        return fingerprint.restat(info, mode, inode, size)
 
     def touch(self, path: str, label: str | None = None) -> Base:
         """A path's base, which is taken now if this is the first touch."""
@@ -213,8 +215,7 @@ class View:
         return base
 
     def _is_new_version(self, path: str, base: Base) -> bool:
-        stamp = self.shadow.state.stamp
-        now = fingerprint.retake(self.tree.full(path), self._real(path), base.seen, stamp)
+        now = fingerprint.take(self.tree.full(path), self._real(path))[0]
         return path not in self.shadow.nodes and now.state not in (base.state, *dict(base.also))
 
     def _read_base(self, path: str, label: str | None, *, read: bool, known: Base | None) -> Base:

@@ -12,7 +12,7 @@ from shadowfs.core.staging.entries import Node, Post
 from shadowfs.core.staging.read import Reader, require_file, require_mode
 from shadowfs.core.staging.view import REMOVED, View
 from shadowfs.errors import InvalidValue, PathError
-from shadowfs.fs import metadata, osfs, paths
+from shadowfs.fs import descriptors, metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, SPECIAL, mode_of
 
 
@@ -75,7 +75,10 @@ class Stager:
     def adopt(self, given: object, made: str) -> None:
         """Stage a file that is already in the shadow directory."""
         node = self.writable(path := self.locate_file(given))
-        self.fill(path, node, lambda blob: osfs.replace(made, blob))
+        if node and self._may_be_open(node):
+            self.put_bytes(path, node, osfs.read(made))
+        else:
+            self.fill(path, node, lambda blob: osfs.replace(made, blob))
 
     def rewrite(self, given: object, change: Callable[[str, bytes], bytes]) -> None:
         """Stage a file's new content, made from its present content."""
@@ -105,7 +108,7 @@ class Stager:
 
     def _copy(self, path: str, blob: str) -> None:
         def read() -> None:
-            os.close(self.reader.descriptor(path, latest=True))
+            descriptors.close(self.reader.descriptor(path, latest=True))
             osfs.copy(self.view.content(require_file(path, self.view.get(path))), blob)
 
         self.reader.between_commits(read, lambda: osfs.remove_tree(blob))

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from shadowfs.core.promotion import plan
 from shadowfs.core.promotion.blobs import LOG, UNSEARCHED, Role
-from shadowfs.core.store import pack, records
+from shadowfs.core.store import lock_files, pack, records
 from shadowfs.core.store.layout import Layout
 from shadowfs.fs import fingerprint, osfs
 from shadowfs.fs.paths import STATE_DIR
@@ -54,7 +54,9 @@ def tidy(folder: str, steps: Sequence[plan.Step]) -> None:
     keep = {*plan.before_images(steps), pack.AFTER, HELD, _RESCUED_TOP, LOG}
     with suppress(OSError):  # While the log is there, the next holder of the lock tries again.
         for name in os.listdir(folder):
-            if name not in keep:
+            if name == lock_files.LIST:
+                lock_files.release(folder)
+            elif name not in keep:
                 osfs.remove_tree(f"{folder}/{name}")
         osfs.unlink(f"{folder}/{LOG}")
 
@@ -81,7 +83,9 @@ def shelved(folder: str) -> frozenset[str]:
 def drop_links(folder: str) -> None:
     """Remove what a commit attempt added to a shadow directory, leaving the staged work."""
     for name in os.listdir(folder):
-        if name.startswith((Role.BEFORE, Role.ATTEMPT)) or name == pack.AFTER:
+        if name == lock_files.LIST:
+            lock_files.release(folder)
+        elif name.startswith((Role.BEFORE, Role.ATTEMPT)) or name == pack.AFTER:
             osfs.remove_tree(f"{folder}/{name}")
 
 

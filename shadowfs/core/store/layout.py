@@ -116,7 +116,7 @@ class Layout:
             pid = str(int(osfs.read(self.lock)))
         return (
             f"process {pid} has held the workspace's lock for over {wait:g} s. If it is stopped, "
-            "continue it or end it; its commit is then finished or taken back whole."
+            "continue it or end it; its commit is then finished or taken back whole"
         )
 
     def write_format(self) -> None:

@@ -1,0 +1,92 @@
+"""The one rule for files that a program is using, for commits, runs and undo alike.
+
+A commit gives a file a new inode, so a program that has the old one open would go on writing where
+nobody looks. So these are conflicts:
+
+1. Replacing or deleting a file that another process has open for writing.
+2. Changing any file of a database that any process has open for writing, this one included.
+3. Changing a database without the side files that hold part of its content.
+
+Moving another file, or changing its mode, keeps its inode and is allowed.
+"""
+
+import os
+from collections.abc import Mapping
+
+from shadowfs.core.staging.entries import GONE, Node
+from shadowfs.core.staging.view import View
+from shadowfs.errors import IN_USE, SPLIT
+from shadowfs.fs import databases, fingerprint, writers
+from shadowfs.fs.fingerprint import FILE
+
+
+def database_files(view: View, path: str) -> list[str]:
+    """All files of the database that a path is part of, the main one first. Else nothing."""
+    main = databases.main_name(path)
+    base, node = view.shadow.bases.get(main), view.shadow.nodes.get(main)
+    candidates = [view.content(node)] if node is not None and node.blob else []
+    if base is None or (base.state and base.state.size % databases.PAGE == 0):
+        candidates.append(view.tree.full(main))
+    return databases.files_of(main) if any(map(fingerprint.is_database, candidates)) else []
+
+
+class InUse:
+    """What the rule says of some staged work, now."""
+
+    def __init__(self, view: View, staged: Mapping[str, Node]) -> None:
+        self._view = view
+        self._bases = view.shadow.bases
+        self._staged = staged
+        self._writers = writers.Writers()
+        self._insisted = set(view.shadow.state.insisted)
+        self._moved = {n.origin for p, n in staged.items() if not n.blob and n.origin != p}
+        self.reasons: dict[str, str] = {}  # The conflicts, by path.
+        self.live: set[str] = set()  # These may be taken, whatever is written to them meanwhile.
+        self.main_file: dict[str, str] = {}  # For each file of a database that is changed.
+        for path, node in staged.items():
+            base = self._bases[path]
+            is_file = base.state is not None and base.state.kind == FILE
+            if base.label is None and (is_file or node.kind == FILE) and path not in self.main_file:
+                if files := database_files(view, path):
+                    self._check_database(files)
+                elif is_file:
+                    self._check_file(path, node)
+
+    def _check_file(self, path: str, node: Node) -> None:
+        if pids := self._writers.others(self._view.tree.full(path)):
+            only_mode = not self._changes_content(path)
+            if only_mode or path in self._moved or path in self._insisted:
+                self.live.add(path)
+            else:
+                self.reasons[path] = f"{IN_USE} {writers.describe(pids)}"
+
+    def _changes_content(self, path: str) -> bool:
+        if (node := self._staged.get(path)) is None:
+            return False
+        old = self._bases[path].state
+        if node.kind != FILE or old is None:
+            return node.kind != GONE or old is not None
+        if node.blob is None:
+            return node.origin != path
+        same = old.same_content(fingerprint.of(self._view.content(node)).state)
+        return node.incidental or path in self._moved or not same
+
+    def _check_database(self, files: list[str]) -> None:
+        if not (changed := list(filter(self._changes_content, files))):
+            return
+        self.main_file.update(dict.fromkeys(files, files[0]))
+        pids = {pid for path in files for pid in self._writers.of(self._view.tree.full(path))}
+        if files[0] in self._insisted:
+            self.live.update(changed if pids else ())
+        elif pids:
+            self.reasons.update(dict.fromkeys(changed, f"{IN_USE} {writers.describe(pids)}"))
+        elif left := [path for path in files if self._is_left_behind(path, files[0])]:
+            self.reasons.update(dict.fromkeys(changed, f"{SPLIT} {os.path.basename(left[0])}"))
+
+    def _is_left_behind(self, path: str, main: str) -> bool:
+        """Whether a file with part of the content stays, though the work never took it in."""
+        if path in self._staged or path.endswith(databases.SHARED_MEMORY):
+            return False
+        info = self._view.tree.lstat(path)
+        main_goes = main in self._staged and self._staged[main].kind == GONE
+        return info is not None and info.st_size > 0 and (main_goes or path not in self._bases)

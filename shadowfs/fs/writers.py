@@ -1,0 +1,110 @@
+"""Which processes have a file open for writing, or mapped so. Only Linux can tell."""
+
+import errno
+import os
+import stat
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from shadowfs.fs import descriptors, native, osfs
+
+with suppress(ImportError):  # Opening a workspace reports an unsupported platform.
+    import fcntl
+
+UNKNOWN = 0  # Stands for a process of another user, or in another container.
+_SIGURG = 23  # Ignored by default, unlike the SIGIO that tells of a broken lease otherwise.
+
+
+class Writers:
+    """The answers for one moment: the processes are listed at most once."""
+
+    def of(self, path: str) -> set[int]:
+        """The ids of the processes that can write to a regular file, this one among them."""
+        if sys.platform != "linux" or osfs.simulated() or (leased := _can_lease(path)):
+            return set()
+        try:
+            info = os.lstat(path)
+        except OSError:
+            return set()
+        if found := self._open_files.get((info.st_dev, info.st_ino)):
+            return found
+        # Either nobody that we can see has it, or a save has just ended.
+        return {UNKNOWN} if leased is False and _can_lease(path) is False else set()
+
+    def others(self, path: str) -> set[int]:
+        return self.of(path) - {os.getpid()}
+
+    @cached_property
+    def _open_files(self) -> dict[tuple[int, int], set[int]]:
+        found = defaultdict(set)
+        with suppress(FileNotFoundError):
+            for pid in filter(str.isdecimal, os.listdir("/proc")):
+                for link in _written_by(pid):
+                    with suppress(OSError):
+                        info = os.stat(link)
+                        found[info.st_dev, info.st_ino].add(int(pid))
+        return found
+
+
+def _can_lease(path: str) -> bool | None:
+    """The kernel grants a read lease only while nobody can write. None if it will not say."""
+    try:
+        fd = osfs.open_to_read(path)
+    except OSError as error:
+        return None if error.errno == errno.EACCES else True  # Else it is no file any more.
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETSIG, _SIGURG)
+        try:
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        finally:
+            with suppress(OSError):
+                fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        # Only the owner may ask, and a network file system refuses for reasons of its own.
+        return False if error.errno == errno.EAGAIN and native.is_local(fd) else None
+    else:
+        return True
+    finally:
+        descriptors.close(fd)
+
+
+def _written_by(pid: str) -> Iterator[str]:
+    """Paths to the files that a process has open for writing, or has mapped so."""
+    with suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                if os.lstat(link := f"/proc/{pid}/fd/{fd}").st_mode & stat.S_IWUSR:
+                    yield link
+        for line in osfs.read(f"/proc/{pid}/maps").splitlines():
+            if b" rw-s " in line:
+                yield os.fsdecode(line.split(maxsplit=5)[-1])
+
+
+def locked_below(directory: str) -> set[str]:
+    """The files below a directory that processes with a POSIX lock have open."""
+    found = set()
+    with suppress(OSError):
+        locks = [line.split() for line in osfs.read("/proc/locks").decode().splitlines()]
+        for pid in {fields[4] for fields in locks if fields[1] == "POSIX"}:
+            with suppress(OSError):
+                for fd in os.listdir(f"/proc/{pid}/fd"):
+                    with suppress(OSError):
+                        found.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
+    return {
+        path.removeprefix(f"{directory}/") for path in found if path.startswith(f"{directory}/")
+    }
+
+
+def describe(pids: set[int]) -> str:
+    names = []
+    for pid in sorted(pids):
+        name = "this program" if pid == os.getpid() else "a program that this user cannot see"
+        if pid not in (UNKNOWN, os.getpid()):
+            name = f"process {pid}"
+            with suppress(OSError):
+                name = f"{os.fsdecode(osfs.read(f'/proc/{pid}/comm')).strip()} ({name})"
+        names.append(name)
+    return ", ".join(names)
