@@ -4,7 +4,7 @@ import os
 
 from shadowfs import resources
 from shadowfs.core.lifecycle import rollback
-from shadowfs.core.lifecycle.session import Session
+from shadowfs.core.lifecycle.session import NOT_RESTORED, Session
 from shadowfs.core.promotion.blobs import LOG
 from shadowfs.core.staging.conflicts import ConflictCheck, RecentCommits
 from shadowfs.core.staging.shadow import Shadow
@@ -26,6 +26,8 @@ def load(store: Store, status: Status) -> Shadow:
     kept = Shadow(status.id, store.layout.folder("kept", status.id)).load()
     if not kept.state.id:
         raise _none_kept(status.id)
+    if kept.state.restoring or NOT_RESTORED in status.warnings:
+        kept.state = kept.state._replace(warnings=[*kept.state.warnings, NOT_RESTORED])
     return kept
 
 

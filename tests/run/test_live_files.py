@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import shadowfs
 from tests.programs import App, Appender, rows
 from tests.run.places import PAUSE, USERS, everywhere, listed, refused
 
@@ -103,3 +104,14 @@ def test_a_change_to_a_log_conflicts(place, script):
         assert f"(process {log.pid})" in place.cli("run", "sh", "-c", script, status=3).err
         log.append("two")
     assert place.files() == {"app.log": "one\ntwo\n"}
+
+
+@everywhere
+def test_a_rollback_keeps_what_a_running_command_has_written(place):
+    txn = place.ws.begin(detached=True)
+    with pytest.raises(shadowfs.TransactionClosed), place.paused(txn, f"echo work > a; {PAUSE}"):
+        assert place.ws.status(txn.id).running
+        assert "a command is running" in place.cli("status").out
+        assert "kept" in place.cli("rollback", txn.id).out
+    place.ws.reopen(txn.id).commit()
+    assert place.files() == {"a": "work\n"}

@@ -1,8 +1,12 @@
 """The ways to end a transaction, or to take back part of it."""
 
 import errno
+import fcntl
+import io
+import itertools
 import os
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -135,3 +139,59 @@ def test_a_savepoints_restore_passes_the_fault_injector(ws, root):
             savepoint.__exit__(KeyError, KeyError(), None)
         assert written, faults.calls
     assert contents(root) == {"a": "before"}
+
+
+def test_an_interrupt_at_any_call_of_a_reopen_keeps_the_work(ws):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    for at in itertools.count():
+        (txn := ws.begin()).write_text("a", str(at))
+        txn.rollback(keep=True)
+        with suppress(KeyboardInterrupt), (faults := Faults()).before(at, interrupt):
+            ws.reopen(txn.id).rollback(keep=True)
+        for status in ws.transactions():
+            if status.state == "open":
+                ws.transaction(status.id).rollback(keep=True)
+        kept = [ws.reopen(status.id) for status in ws.transactions() if status.kept]
+        assert {each.read_text("a") for each in kept} == {str(at)}
+        for each in kept:
+            each.rollback()
+        if not faults.fired:
+            break
+
+
+def test_a_block_whose_commit_of_a_proposal_fails_leaves_the_proposal(ws, root):
+    (txn := ws.begin(wait=0)).write_text("a", "proposed")
+    txn.propose()
+    with open(root / ".shadowfs/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(shadowfs.CommitError), ws.transaction(txn.id):
+            pass
+    assert ws.status(txn.id).state == "proposed"
+
+
+def test_a_failed_check_leaves_a_proposal_as_it_was_proposed(ws, root):
+    (root / "a").write_text("1\n2\n3\n")
+    (txn := ws.begin()).edit("a", "1", "ours")
+    txn.propose()
+    (root / "a").write_text("1\n2\ntheirs\n")
+    done = cli(root, "commit", "--merge", "--check", "false", txn.id, check=False)
+    assert b"is still proposed" in done.stderr
+    assert ws.transaction(txn.id).read_text("a") == "ours\n2\n3\n"
+
+
+def test_a_stream_does_not_cut_off_a_handle_on_the_same_file(ws, root):
+    with ws.begin() as txn, txn.open("a", "a") as handle:
+        txn.write_stream("a", io.BytesIO(b"streamed\n"))
+        handle.write("appended\n")
+    assert contents(root) == {"a": "streamed\nappended\n"}
+
+
+def test_a_callable_object_that_yields_is_no_tool(ws):
+    class Lazy:
+        def __call__(self):
+            yield
+
+    with pytest.raises(shadowfs.InvalidValue, match="generator"):
+        ws.tool(effect="read", name="lazy")(Lazy())

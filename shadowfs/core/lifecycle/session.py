@@ -20,7 +20,7 @@ from shadowfs.errors import ShadowError, TransactionClosed, UnknownTransaction, 
 from shadowfs.fs import lock, osfs
 
 T = TypeVar("T")
-_NOT_RESTORED = "a savepoint could not be taken back, so the kept work may hold part of its block"
+NOT_RESTORED = "a savepoint could not be taken back, so the kept work may hold part of its block"
 
 
 def overdue(folder: str, state: TransactionState) -> str | None:
@@ -82,7 +82,7 @@ class Session:
             with suppress(OSError):  # On a full disk it must still be possible to roll back.
                 rollback.end_attempt(shadow)
         if shadow.state.restoring:  # Likewise, and part of the block's work may still be there.
-            shadow.state = shadow.state._replace(closing_warnings=[_NOT_RESTORED])
+            shadow.state = shadow.state._replace(closing_warnings=[NOT_RESTORED])
         if reason := "error" if shadow.state.restoring else overdue(shadow.folder, shadow.state):
             rollback.roll_back(store, shadow, reason, keep=True)
             store.recovered.append(f"transaction {shadow.id} {rollback.REASONS[reason]}")

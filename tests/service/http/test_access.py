@@ -1,6 +1,7 @@
 """Tokens, ownership, confinement and approval."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -119,9 +120,16 @@ def test_a_confined_agent_undoes_the_directories_on_its_way(server, here):
     assert snapshot(here) == {}
 
 
-@pytest.mark.parametrize("path", [".git/hooks/pre-commit", ".git/config", "link/config", "s/.git"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(".git/hooks/pre-commit", ".git/config", "link/config", "s/.git"),
+        *("bare/hooks/update", "bare/config", ".git/rebase-merge/git-rebase-todo"),
+    ],
+)
 def test_what_makes_git_run_code_needs_consent(server, agent, here, path):
     populate(here, {".git/hooks": None, "script": "x"})
+    subprocess.run(["git", "init", "-q", "--bare", here / "bare"], check=True)
     (here / "link").symlink_to(".git")
     before = snapshot(here)
     for client in (agent, server.admin):
