@@ -98,7 +98,6 @@ def test_a_block_that_cannot_commit_ends_and_keeps_its_work(ws, root, txn, busy)
             pass
         assert str(failure.value).endswith(f"`shadowfs reopen {txn.id}` brings its work back")
         assert_ended_at_once(root, txn)
-        assert ws.status(txn.id).kept
     assert_recorded_once(ws, root, txn)
     assert contents(root) == busy.files
     ws.reopen(txn.id).commit()
@@ -111,11 +110,18 @@ def test_a_block_that_raises_ends_with_its_own_exception_and_drops_its_work(ws, 
         with pytest.raises(KeyError) as failure, txn:
             raise own
         assert failure.value is own
-        assert not ws.status(txn.id).kept
         assert_ended_at_once(root, txn)
     assert_recorded_once(ws, root, txn)
     until(lambda: not ws.status(txn.id).kept)
     assert contents(root) == busy.files
+
+
+@pytest.mark.parametrize("busy", ["a bare lock"], indirect=True)
+@pytest.mark.parametrize("keep", [True, False])
+def test_the_status_says_whether_work_is_kept_before_the_rollback_is_recorded(ws, txn, busy, keep):
+    with busy():
+        txn.rollback(keep=keep)
+        assert ws.status(txn.id).kept == keep
 
 
 def test_an_explicit_commit_stays_open_and_can_be_repeated(ws, root, txn, busy):

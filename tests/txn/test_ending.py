@@ -193,5 +193,5 @@ def test_a_callable_object_that_yields_is_no_tool(ws):
         def __call__(self):
             yield
 
-    with pytest.raises(shadowfs.InvalidValue, match="generator"):
+    with pytest.raises(ShadowError, match="generator"):
         ws.tool(effect="read", name="lazy")(Lazy())
