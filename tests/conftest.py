@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 import shadowfs
-import shadowfs.workspace  # Before pyfakefs starts, which unloads what is imported under it.
 from tests.etcd_cluster import EtcdCluster, require_etcd
-from tests.support import TORTURE
+from tests.support import TORTURE, import_engine
+
+import_engine()  # Before pyfakefs starts, which unloads what is imported under it.
 
 
 def pytest_collection_modifyitems(items):

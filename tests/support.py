@@ -113,7 +113,7 @@ def unprivileged(root, function):
     for directory, _, files in os.walk(root):
         for path in [directory, *(os.path.join(directory, name) for name in files)]:
             os.lchown(path, NOBODY, NOBODY)
-    _import_everything()
+    import_engine()
 
     def dropped():
         os.setgroups([])
@@ -124,7 +124,7 @@ def unprivileged(root, function):
     return in_child(dropped)
 
 
-def _import_everything():
+def import_engine():
     """The interpreter may live where an ordinary user cannot read it."""
     import importlib
     import pkgutil

@@ -25,7 +25,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     """Load the engine before pyfakefs can start, since it unloads what is imported under it."""
     if all(_FIXTURES.isdisjoint(getattr(item, "fixturenames", ())) for item in session.items):
         return
-    for part in ("core", "text", "revise", "txn", "testing"):
+    for part in ("core", "text", "git", "revise", "txn", "testing"):
         package = import_module(f"shadowfs.{part}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             import_module(module.name)

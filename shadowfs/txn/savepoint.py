@@ -47,14 +47,17 @@ class Savepoint:
         """If this fails, the transaction is rolled back, now or at its next use."""
         session, shadow = self._session, self._session.shadow
 
+        def attempt() -> None:
+            session.run_locked(self._snapshot.restore)
+            shadow.update(shadow.state._replace(restoring=False))
+
         def restore() -> None:
             with suppress(OSError):  # The log tells other processes, and a later one after a crash.
                 shadow.update(shadow.state._replace(restoring=True))
             try:
-                session.run_locked(self._snapshot.restore)
+                attempt()
             except OSError:
-                session.run_locked(self._snapshot.restore)  # The first try may have made room.
-            shadow.update(shadow.state._replace(restoring=False))
+                attempt()  # The first may have made room.
 
         try:
             session.while_open(restore)

@@ -32,6 +32,7 @@ def mac(monkeypatch):
 
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.delattr(fcntl, "F_OFD_GETLK")
     monkeypatch.setattr(fcntl, "fcntl", full_fsync)
     monkeypatch.setattr(os, "fsync", lambda fd: state.flushes.append("file"))
     monkeypatch.setattr(osfs, "read", read)

@@ -111,7 +111,7 @@ def test_recovery_leaves_a_file_that_a_program_opened_after_the_crash(root):
         txn.commit()
     with Appender(root / "app.log") as log, shadowfs.Workspace(root, watch=False) as ws:
         log.append("two")
-        assert "rescued/app.log" in ws.status(txn.id).warnings[0]
+        assert "rescued/node_modules/app.log" in ws.status(txn.id).warnings[0]
     assert contents(root) == {"app.log": "one\ntwo\n"}
 
 
