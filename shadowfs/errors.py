@@ -110,15 +110,20 @@ class Conflict:
     ours: bytes | None = field(default=None, repr=False, compare=False)
     theirs: bytes | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def in_use(self) -> bool:
+        """A program is using the file or its database, so no merge can help."""
+        return self.reason.startswith((IN_USE, SPLIT))
+
     def __str__(self) -> str:
-        if self.reason.startswith((IN_USE, SPLIT)):
+        if self.in_use:
             return f"{self.resource}: {self.reason}"
         who = "outside shadowfs" if self.writer is None else f"by {self.writer}"
         return f"{self.resource}: {self.reason} {who}"
 
 
 def list_conflicts(conflicts: Sequence[Conflict]) -> str:
-    in_use = any(each.reason.startswith((IN_USE, SPLIT)) for each in conflicts)
+    in_use = any(each.in_use for each in conflicts)
     heading = "conflict:" if in_use else "conflict: changed after this transaction began:"
     return "\n".join([heading, *(f"  {each}".replace("\n", "\\n") for each in conflicts)])
 

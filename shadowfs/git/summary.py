@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shadowfs import resources
 from shadowfs.core.promotion.plan import Step
-from shadowfs.errors import IN_USE, Conflict
+from shadowfs.errors import Conflict
 from shadowfs.fs import osfs, paths
 from shadowfs.fs.fingerprint import FILE, LINK
 from shadowfs.fs.tree import Tree
@@ -240,7 +240,7 @@ def fold_conflicts(tree: Tree, conflicts: Sequence[Conflict]) -> list[Conflict]:
         reason = f"{', '.join(_first(moved))} moved" if moved else "the repository changed"
         reason = "the index changed" if names == ["index"] else reason
         group = [by_path[path] for path in inside]
-        first = next((each for each in group if each.reason.startswith(IN_USE)), None)
+        first = next((each for each in group if each.in_use), None)
         first = first or replace(
             next((each for each in group if each.writer), group[0]), reason=reason
         )

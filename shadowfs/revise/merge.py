@@ -7,7 +7,7 @@ from shadowfs.core.staging import conflicts, versions
 from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import pack
-from shadowfs.errors import IN_USE, SPLIT, ShadowError
+from shadowfs.errors import ShadowError
 from shadowfs.fs.fingerprint import FILE, State, version
 from shadowfs.git.layout import GitPaths, Part
 from shadowfs.revise.resolve import note_conflicts, revert_on_error
@@ -45,7 +45,7 @@ def _plan(session: Session) -> tuple[dict[str, _Merge], bool]:
         merges, staged, found = {}, view.staged(), conflicts.check_now(view).found
         for path in found:
             start = shadow.unsaved_count()
-            in_use = found[path].reason.startswith((IN_USE, SPLIT))
+            in_use = found[path].in_use
             # A repository's state is one unit, so no part of it merges.
             refused = in_use or git.part(path) not in (None, Part.SETTING)
             if refused or (result := _merge(view, staged, path)) is None:

@@ -12,7 +12,7 @@ from shadowfs.core.staging.read import committed_reader
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.view import REMOVED
 from shadowfs.core.staging.write import new_directory
-from shadowfs.errors import IN_USE, SPLIT, InvalidValue, NotInConflict, ShadowError, WayOut
+from shadowfs.errors import InvalidValue, NotInConflict, ShadowError, WayOut
 from shadowfs.fs import fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, SPECIAL
 from shadowfs.fs.tree import TreeScan
@@ -82,7 +82,7 @@ def resolve(session: Session, given: object, *, ours: bool) -> None:
             return
         if unit is not None:
             unit.require_ours_allowed(group)
-        insist = any(p in found and found[p].reason.startswith((IN_USE, SPLIT)) for p in group)
+        insist = any(p in found and found[p].in_use for p in group)
         _drop_side_files(session, database, found)
         for each in group:
             _keep_ours(session, each)

@@ -6,8 +6,6 @@ from shadowfs import resources
 from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.staging import versions
 from shadowfs.errors import (
-    IN_USE,
-    SPLIT,
     Conflict,
     ConflictError,
     ShadowError,
@@ -34,7 +32,7 @@ def _way_out(session: Session, found: list[Conflict]) -> WayOut:
         return WayOut.START_OVER  # It cannot be reopened as it was.
     git = GitPaths.of_tree(session.store.tree)
     changed = [resources.path_of(each.resource) or "" for each in found]
-    if any(each.reason.startswith((IN_USE, SPLIT)) for each in found):
+    if any(each.in_use for each in found):
         if any(map(git.locate, changed)):
             return WayOut.WAIT_FOR_GIT
         return WayOut.STOP_PROGRAM

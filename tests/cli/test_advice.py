@@ -88,3 +88,11 @@ def test_a_repository(place, meanwhile, log):
     follow(place, command)
     assert place.sh("git fsck --strict; git log --format=%s; cat a").split() == [log, "first", "2"]
     assert "ours" in place.sh("git log --all --format=%s")
+
+
+@everywhere(backends=["copy"])
+def test_a_file_that_a_program_wrote_beside_a_real_path(place):
+    place.fill({"a": "1", "b": "never copied"})
+    (txn := place.ws.begin(detached=True)).path("a").with_name("b").write_text("ours")
+    follow(place, advice(place, txn)["keep yours"])
+    assert place.files() == {"a": "1", "b": "ours"}

@@ -14,7 +14,7 @@ from shadowfs.core.staging.in_use import InUse
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import clock
 from shadowfs.core.store.store import Store
-from shadowfs.errors import IN_USE, SPLIT, Conflict
+from shadowfs.errors import Conflict
 from shadowfs.fs import databases, fingerprint, paths
 from shadowfs.fs.fingerprint import DIR, FILE, UNREADABLE, Fingerprint, State
 from shadowfs.fs.tree import TreeScan
@@ -104,7 +104,7 @@ class ConflictCheck:
         listed: dict[str, Conflict] = {}
         for conflict in self.found.values():
             first = listed.setdefault(conflict.resource, conflict)
-            if conflict.reason.startswith((IN_USE, SPLIT)) and first is not conflict:
+            if conflict.in_use and first is not conflict:
                 listed[conflict.resource] = conflict
         return list(listed.values())
 

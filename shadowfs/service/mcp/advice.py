@@ -20,6 +20,8 @@ _WAYS_OUT = {
     errors.WayOut.BEGIN: "txn_begin starts another",
     errors.WayOut.LIST_TRANSACTIONS: "txn_status() lists yours; txn_begin starts one.",
 }
+_ASK_TO_STOP = "Leave a file that is in use alone, or ask the user to stop its program first."
+WHEN_IN_USE = f'{_ASK_TO_STOP} To leave it, call txn_resolve for it with side="theirs".'
 _HINTS: dict[type, str] = {
     FileNotFoundError: ". fs_list shows what is there.",
     IsADirectoryError: ". fs_list shows what it holds.",
@@ -76,6 +78,9 @@ def commit_conflict(caller: Caller, txn_id: str, named: Sequence[str]) -> str:
         else "This id holds no work now. Go on with the reopened one, or call txn_begin."
     )
     names = [f"* {resources.without_file_prefix(each)}" for each in rest]
+    if any(each.in_use for each in found):
+        head = "Conflict: nothing was applied."
+        way_out += f" {_ASK_TO_STOP}"
     return "\n".join([head, *listed(found), *names, way_out])
 
 
@@ -94,6 +99,9 @@ def explain(caller: Caller, error: Exception, txn_id: str | None) -> str:
         way_out = f"Read it again with {again}, then redo your change on what is there now."
         return "\n".join([f"Refused: {error}.", *short_diff(error.old, error.new), way_out])
     if isinstance(error, errors.ConflictError):
+        if any(each.in_use for each in error.conflicts):
+            head = "Conflict: nothing was applied."
+            return "\n".join([head, *listed(error.conflicts), _ASK_TO_STOP])
         way_out = (
             "Nothing was applied. Read it again, and repeat the call."
             if txn_id is None

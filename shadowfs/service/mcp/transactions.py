@@ -160,6 +160,8 @@ def _left(conflicts: list[Conflict], txn_id: str) -> Answer:
             f'has both changes, and call txn_resolve with txn_id="{txn_id}" and side="ours". '
             'Or drop your change with side="theirs". Then call txn_commit.'
         )
+        if any(each.in_use for each in conflicts):  # An agent should not insist on its own.
+            way_out = f"{advice.WHEN_IN_USE} Then call txn_commit, or resolve what is left."
         note = "\n".join(["These conflicts are left:", *advice.listed(conflicts), way_out])
     data = {"txn_id": txn_id, "conflicts": [each.resource for each in conflicts], "note": note}
     return Answer(data, [note])

@@ -1,6 +1,7 @@
 import re
 
 import shadowfs
+from tests.programs import Appender
 from tests.support import cli, contents, populate
 
 LINES = "".join(f"line {number}\n" for number in range(20))
@@ -118,6 +119,25 @@ def test_the_advice_for_a_collision_works(agent, here, at):
     assert agent.ok("txn_resolve", txn_id=txn, path=at("a"), side="ours")["conflicts"] == []
     agent.ok("txn_commit", txn_id=txn)
     assert contents(here) == {"a": both, "b": "b"}
+
+
+def test_the_advice_for_a_file_in_use_leaves_it_to_its_program(http_agent, here, at):
+    with Appender(here / "log") as log:
+        log.append("one")
+        http_agent.read(at("log"))
+        assert "ask the user" in http_agent.error("fs_write", path=at("log"), content="ours")
+        txn = http_agent.begin()
+        for name in ("log", "b"):
+            http_agent.ok("fs_write", path=at(name), content="ours", txn_id=txn)
+        said = http_agent.error("txn_commit", txn_id=txn)
+        assert f"(process {log.pid})" in said and "changed after" not in said
+        txn = http_agent.ok("txn_reopen", txn_id=txn)["txn_id"]
+        note = http_agent.ok("txn_rebase", txn_id=txn)["note"]
+        assert 'side="theirs"' in note and 'side="ours"' not in note
+        http_agent.ok("txn_resolve", txn_id=txn, path=at("log"), side="theirs")
+        http_agent.ok("txn_commit", txn_id=txn)
+        log.append("two")
+    assert contents(here) == {"log": "one\ntwo\n", "b": "ours"}
 
 
 def test_reading_one_conflict_does_not_vouch_for_another(http_agent, here, at):
