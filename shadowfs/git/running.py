@@ -37,9 +37,10 @@ def hidden_paths(view: View) -> list[str]:
     return [f"{index.TOP}.lock"] if node is not None and node.kind == DIR else []
 
 
-def remember_index(view: View, folder: str) -> None:
+def remember_index(tree: str, folder: str) -> None:
+    """`tree` is the one that the command reads. The real index may be newer than its copy."""
     with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        osfs.copy(view.tree.full(index.TOP), f"{folder}/{_INDEX_AT_START}")
+        osfs.copy(f"{tree}/{index.TOP}", f"{folder}/{_INDEX_AT_START}")
 
 
 def outside_repository(root: str, env: Mapping[str, str]) -> str | None:

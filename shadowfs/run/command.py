@@ -147,7 +147,8 @@ class _Run:
             bytecode.expire(layer.locate(path))
         layer.staged = signatures(view, staged)
         if self._stage:
-            running.remember_index(view, self._folder)
+            seen = layer.locate() if self._backend == COPY else view.tree.root
+            running.remember_index(seen, self._folder)
             layer.save(view)
         return layer
 
