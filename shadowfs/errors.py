@@ -28,6 +28,11 @@ class WayOut(Enum):
         "  leave its files alone:   shadowfs commit --resolve theirs $(shadowfs reopen {id})\n"
         "  take them all the same:  shadowfs commit --resolve ours $(shadowfs reopen {id})"
     )
+    KEEP_DATABASE_WHOLE = (
+        "Nothing was applied, and your changes are kept. Part of that database is in its side "
+        "file. Query it once with SQLite, which folds that in, and do the work again, or:\n"
+        "  leave the database alone:  shadowfs commit --resolve theirs $(shadowfs reopen {id})"
+    )
     WAIT_FOR_GIT = (
         "Nothing was applied, and your changes are kept. Once git has finished:\n"
         "  shadowfs commit $(shadowfs reopen {id})"

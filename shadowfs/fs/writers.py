@@ -71,31 +71,33 @@ def _can_lease(path: str) -> bool | None:
         descriptors.close(fd)
 
 
-def _written_by(pid: str) -> Iterator[str]:
-    """Paths to the files that a process has open for writing, or has mapped so."""
+def _descriptors_for_writing(pid: str) -> Iterator[str]:
     with suppress(OSError):
         for fd in os.listdir(f"/proc/{pid}/fd"):
             with suppress(OSError):
                 if os.lstat(link := f"/proc/{pid}/fd/{fd}").st_mode & stat.S_IWUSR:
                     yield link
+
+
+def _written_by(pid: str) -> Iterator[str]:
+    """Paths to the files that a process has open for writing, or has mapped so."""
+    yield from _descriptors_for_writing(pid)
+    with suppress(OSError):
         for line in osfs.read(f"/proc/{pid}/maps").splitlines():
             if b" rw-s " in line:
                 yield os.fsdecode(line.split(maxsplit=5)[-1])
 
 
-def locked_below(directory: str) -> set[str]:
-    """The files below a directory that processes with a POSIX lock have open."""
-    found = set()
+def sizes_below(directory: str) -> dict[str, int]:
+    """The files below a directory that this user can see open for writing, with their sizes."""
+    found = {}
     with suppress(OSError):
-        locks = [line.split() for line in osfs.read("/proc/locks").decode().splitlines()]
-        for pid in {fields[4] for fields in locks if fields[1] == "POSIX"}:
-            with suppress(OSError):
-                for fd in os.listdir(f"/proc/{pid}/fd"):
-                    with suppress(OSError):
-                        found.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
-    return {
-        path.removeprefix(f"{directory}/") for path in found if path.startswith(f"{directory}/")
-    }
+        for pid in filter(str.isdecimal, os.listdir("/proc")):
+            for link in _descriptors_for_writing(pid):
+                with suppress(OSError):
+                    if (path := os.readlink(link)).startswith(f"{directory}/"):
+                        found[path.removeprefix(f"{directory}/")] = os.lstat(path).st_size
+    return found
 
 
 def describe(pids: set[int]) -> str:

@@ -13,10 +13,11 @@ from shadowfs.git.program import git, scratch_directory
 TOP = ".git/index"
 
 
-def is_index(tree: Tree, path: str) -> bool:
+def is_index(tree: Tree, path: str, copy: str | None = None) -> bool:
+    """`copy` is where a command wrote it, perhaps in a repository that is not in the tree yet."""
     *above, name = path.split("/")
-    head = tree.full(paths.join(paths.parent(path), "HEAD"))
-    return name == "index" and ".git" in above and os.path.isfile(head)
+    heads = (f"{os.path.dirname(each)}/HEAD" for each in (tree.full(path), copy) if each)
+    return name == "index" and ".git" in above and any(map(os.path.isfile, heads))
 
 
 def listing(directory: str, file: str) -> bytes | None:

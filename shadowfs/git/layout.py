@@ -83,6 +83,11 @@ class GitPaths:
             (part for part, rule in _PARTS.items() if re.fullmatch(rule, found[1])), Part.STATE
         )
 
+    def is_part_of_objects(self, path: str) -> bool:
+        """`shallow` counts, since it lists the commits whose parents are missing."""
+        found = self.locate(path)
+        return found is not None and (found[1] == "shallow" or self.part(path) in OBJECTS)
+
     def is_lock(self, path: str) -> bool:
         return path.endswith(".lock") and self.part(path) is Part.LOCK
 

@@ -1,9 +1,10 @@
 """The part that git plays in the commit of what a command wrote, and in its undo."""
 
+import shlex
 import time
 
 from shadowfs import resources
-from shadowfs.core.commit.participant import Participant
+from shadowfs.core.commit.participant import Participant, Veto
 from shadowfs.core.promotion.plan import Step
 from shadowfs.core.staging import conflicts
 from shadowfs.core.staging.entries import GONE
@@ -15,7 +16,7 @@ from shadowfs.errors import IN_USE, Conflict, ConflictError
 from shadowfs.fs import paths
 from shadowfs.fs.fingerprint import DIR, Fingerprint
 from shadowfs.fs.tree import TreeScan
-from shadowfs.git import index
+from shadowfs.git import housekeeping, index, soundness
 from shadowfs.git.layout import OBJECTS, GitPaths, Part
 from shadowfs.results import Effect, Receipt
 
@@ -33,23 +34,25 @@ class Git(Participant):
         self._indexes = view.shadow.state.git_indexes or {}
 
     def give_way(self) -> bool:
-        """A refreshed index is no conflict, and neither are objects, directories and scratch."""
+        """A refreshed index is no conflict, and neither are gc, objects and scratch."""
         if not any(map(self._paths.locate, self._shadow.nodes)):
             return False
-        results = [self._give_way(path) for path in conflicts.check_now(self._view).found]
+        results = [self._give_way(path) for path in sorted(conflicts.check_now(self._view).found)]
         return any(results)
 
     def _give_way(self, path: str) -> bool:
         view, shadow, part = self._view, self._shadow, self._paths.part(path)
         node, now = shadow.nodes.get(path), TreeScan(view.tree).fingerprint(path).state
-        if part is None or (node is not None and node.kind == GONE and part is not Part.SCRATCH):
-            return False
         if entries := self._indexes.get(path, [None])[0]:
             start = shadow.unsaved_count()
             view.take_again(path)  # First, so that a later change is still a conflict.
             if not (refreshed := index.entries(view.tree, path) == entries):
                 shadow.revert(start)
             return refreshed
+        if part is None or (node is not None and node.kind == GONE and part is not Part.SCRATCH):
+            return False
+        if housekeeping.give_way(view, self._paths, path):
+            return True
         if node is None:  # Git removes its directories when they are empty.
             holds_work = any(paths.parent(each) == path for each in shadow.nodes)
             if now is not None or not holds_work:
@@ -66,6 +69,8 @@ class Git(Participant):
 
     def steps(self) -> list[tuple[Step, Fingerprint]]:
         """Take git's own locks, so that no git command runs into a half-changed repository."""
+        if any(map(self._paths.locate, self._shadow.nodes)):
+            self._require_sound()
         until, wanted = time.monotonic() + _LOCK_SECONDS, self._locks()
         while wanted and (held := lock_files.take(self._shadow.folder, wanted)):
             if time.monotonic() >= until:
@@ -74,6 +79,15 @@ class Git(Participant):
                 raise ConflictError([Conflict(locked, reason)], self._shadow.id)
             time.sleep(0.02)
         return []
+
+    def _require_sound(self) -> None:
+        if found := soundness.problem(self._view):
+            raise Veto(
+                f"{found[1]}. Your work is kept; this applies the rest of it: "
+                f"t=$(shadowfs reopen {self._shadow.id}); "
+                f"shadowfs discard {shlex.quote(found[0] or '.')} --txn $t; shadowfs commit $t",
+                final=True,
+            )
 
     def _locks(self) -> list[str]:
         nodes, scan, chosen = self._shadow.nodes, TreeScan(self._view.tree), set()

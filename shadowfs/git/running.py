@@ -113,7 +113,7 @@ class Output:
     ) -> Sequence[str | None] | None:
         """Remember the entries that an index had, and those that it is to have."""
         tree = self._view.tree
-        if not index.is_index(tree, path):
+        if not index.is_index(tree, path, copy):
             return None
         if was_staged:
             before = self.indexes.get(path, [None])[0]

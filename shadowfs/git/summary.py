@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from shadowfs import resources
 from shadowfs.core.promotion.plan import Step
 from shadowfs.errors import Conflict
 from shadowfs.fs import osfs, paths
-from shadowfs.fs.fingerprint import FILE, LINK
+from shadowfs.fs.fingerprint import DIR, FILE, LINK
 from shadowfs.fs.tree import Tree
 from shadowfs.git import index
 from shadowfs.git.layout import GitPaths, Part
@@ -20,6 +21,7 @@ from shadowfs.git.program import git, scratch_directory
 
 Fetch = Callable[[Step], bytes | None]
 _SHOWN = 20
+_REF = r"(worktrees/[^/]+/)?HEAD|refs/.*"
 _REF_KINDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 _RUN_OR_FOLLOWED = ("git-rebase-todo", "commondir", "/strategy", "sequencer/opts")
 _IN_PROGRESS = {
@@ -57,36 +59,44 @@ class RepositoryChange:
         self._fetch = old, new
         self._staged = staged
 
-    def _full(self, name: str) -> str:
+    def locate(self, name: str) -> str:
         return self._tree.full(paths.join(self.directory, name))
 
-    def _text(self, name: str, side: int) -> str | None:
+    def has(self, name: str) -> bool:
+        return name in self._steps
+
+    def staged(self, name: str) -> str | None:
+        """The file that holds a new version, if that is only staged."""
+        return self._staged(paths.join(self.directory, name)) if self.has(name) else None
+
+    @property
+    def is_created_or_deleted(self) -> bool:
+        return (head := self._steps.get("HEAD")) is not None and not (head.old and head.new)
+
+    def text(self, name: str, side: int) -> str | None:
         """A file before (0) or after (1). None if it is absent, and "?" if it is not kept."""
         data = None
         if (step := self._steps.get(name)) is None:
             with suppress(OSError):
-                data = osfs.read(self._full(name))
-        elif (step.old, step.new)[side] is not None:
+                data = osfs.read(self.locate(name))
+        elif (state := (step.old, step.new)[side]) is not None and state.kind != DIR:
             data = self._fetch[side](step)
             data = b"?" if data is None else data
         return None if data is None else data.decode(errors="backslashreplace")
 
     def _packed(self, side: int) -> dict[str, str]:
-        lines = (
-            line.partition(" ") for line in (self._text("packed-refs", side) or "").split("\n")
-        )
-        return {name: value for value, _, name in lines if name.startswith("refs/")}
+        return packed_refs(self.text("packed-refs", side) or "")
 
     @cached_property
     def refs(self) -> dict[str, tuple[str | None, str | None]]:
         """Each ref that moves, with its old and its new value."""
         packed = self._packed(0), self._packed(1)
-        names = {name for name in self._steps if name == "HEAD" or name.startswith("refs/")}
+        names = {name for name in self._steps if re.fullmatch(_REF, name)}
         names.update(name for name, _ in packed[0].items() ^ packed[1].items())
         found = {}
         for name in sorted(names):
             old, new = (
-                (self._text(name, side) or "").strip() or packed[side].get(name) for side in (0, 1)
+                (self.text(name, side) or "").strip() or packed[side].get(name) for side in (0, 1)
             )
             if old != new:
                 found[name] = old, new
@@ -96,15 +106,32 @@ class RepositoryChange:
         """The refs that come to name an object, and its id."""
         return {name: new for name, (_, new) in self.refs.items() if new and _is_id(new)}
 
+    def logged(self, name: str) -> list[str]:
+        """The ids that a reflog's new lines moved its ref to, oldest first."""
+        old, new = ((self.text(name, side) or "").split("\n") for side in (0, 1))
+        known = set(old)
+        words = (line.split()[1:2] for line in new if line not in known)
+        return [each for [each] in filter(None, words) if _is_id(each) and each.strip("0")]
+
+    def new_ids(self) -> set[str]:
+        """The objects that refs, reflogs and a merge in progress come to name."""
+        found = set(self.tips().values())
+        for name in self._steps:
+            if re.fullmatch(r"(worktrees/[^/]+/)?logs/.*", name):
+                found.update(self.logged(name))
+            elif name in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"):
+                found.update(filter(_is_id, (self.text(name, 1) or "").split()))
+        return found
+
     @property
     def adds_objects(self) -> bool:
         return any(s.new and self._paths.part(s.path) is Part.OBJECT for s in self._steps.values())
 
-    def _after(self) -> AbstractContextManager[str]:
+    def after(self) -> AbstractContextManager[str]:
         """A git directory with the objects after the change, and none of its settings or hooks."""
         files = {
-            "objects/info/alternates": self._full("objects"),
-            "shallow": self._text("shallow", 1) or "",
+            "objects/info/alternates": self.locate("objects"),
+            "shallow": self.text("shallow", 1) or "",
         }
         if any(len(tip) == 64 for tip in self.tips().values()):
             files["config"] = "[core]\nrepositoryformatversion=1\n[extensions]\nobjectformat=sha256"
@@ -116,22 +143,24 @@ class RepositoryChange:
 
     def commits(self, limit: int = -1) -> list[GitCommit] | None:
         """Those that the refs gain, newest first. None if git cannot tell."""
-        tips = self.tips().values()
+        # A commit that only a reflog reaches lands too.
+        tips = [each for each in self.new_ids() if self.has(f"objects/{each[:2]}/{each[2:]}")]
+        tips = sorted({*tips, *self.tips().values()})
         if not tips or not self.adds_objects:
             return []
         # What the refs had before, also under other names: a new branch starts from one of them.
-        head = (self._text("HEAD", 0) or "").strip()
+        head = (self.text("HEAD", 0) or "").strip()
         branch = head.removeprefix("ref: ")
         known = [
             head,
-            self._text(branch, 0) if branch.startswith("refs/") else None,
+            self.text(branch, 0) if branch.startswith("refs/") else None,
             self._packed(0).get(branch),
         ]
         known += [old for old, _ in self.refs.values()]
         wanted = [*tips, *(f"^{each.strip()}" for each in known if each and _is_id(each.strip()))]
         log = "log", "--stdin", "--ignore-missing", f"--max-count={limit}", "--no-renames", "-c"
         shape = "--name-only", "-z", "--format=%x01%h %s"
-        with self._after() as directory:
+        with self.after() as directory:
             given = "".join(f"{each}\n" for each in wanted).encode()
             output = git(directory, *log, *shape, input=given, GIT_CONFIG_GLOBAL=os.devnull)
         if output is None:
@@ -143,18 +172,18 @@ class RepositoryChange:
         """Whether its new commits or its index may hold the change to any of these files."""
         top = paths.parent(self.directory)
         names = {path.removeprefix(top).lstrip("/") for path in changed if paths.within(path, top)}
+        # Those of a submodule or a linked worktree name their files from another top.
+        elsewhere = any(name.startswith(("modules/", "worktrees/")) for name in self._steps)
         if not names or not (self.adds_objects or "index" in self._steps):
             return False
-        if (commits := self.commits()) is None or any(
-            n.startswith("modules/") for n in self._steps
-        ):
+        if elsewhere or (commits := self.commits()) is None:
             return True
         if any(names.intersection(commit.files) for commit in commits):
             return True
-        if (file := self._staged(paths.join(self.directory, "index"))) is None:
+        if (file := self.staged("index")) is None:
             return False
-        with self._after() as directory:
-            old, new = (index.listing(directory, each) for each in (self._full("index"), file))
+        with self.after() as directory:
+            old, new = (index.listing(directory, each) for each in (self.locate("index"), file))
         differing = set((old or b"").split(b"\0")) ^ set((new or b"").split(b"\0"))
         return new is None or any(
             os.fsdecode(each.partition(b"\t")[2]) in names for each in differing
@@ -193,13 +222,18 @@ class RepositoryChange:
         return setting and not name.endswith(".sample") and name != "description"
 
     def _changed_lines(self, name: str) -> list[str]:
-        old, new = ((self._text(name, side) or "").splitlines() for side in (0, 1))
+        old, new = ((self.text(name, side) or "").splitlines() for side in (0, 1))
         changed = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
         changed = [line for line in changed if line[0] in "+-" and not line[1:].startswith("#")]
         step = self._steps[name]
         if step.old and step.new and step.old.mode != step.new.mode:
             changed.append(f"mode {step.new.mode:04o}")
         return [f"{name}: {line[0]}{line[1:].strip()}" for line in changed]
+
+
+def packed_refs(text: str) -> dict[str, str]:
+    lines = (line.partition(" ") for line in text.split("\n"))
+    return {name: value for value, _, name in lines if name.startswith("refs/")}
 
 
 def _is_id(value: str | None) -> bool:

@@ -1,5 +1,6 @@
 """A repository's staged state as one unit, which is discarded or resolved whole."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from shadowfs.core.commit import prepare
@@ -8,7 +9,7 @@ from shadowfs.core.staging import versions
 from shadowfs.core.staging.view import View
 from shadowfs.errors import ShadowError
 from shadowfs.fs import paths
-from shadowfs.git.layout import OBJECTS, GitPaths, Part
+from shadowfs.git.layout import GitPaths, Part
 from shadowfs.git.summary import RepositoryChange
 
 
@@ -20,7 +21,18 @@ class Unit:
         self._paths = GitPaths.of_view(view)
 
     def change(self, steps: list[Step] | None = None) -> RepositoryChange:
-        view, members = self._view, set(self.members)
+        return self._change(self.directory, set(self.members), steps or prepare.preview(self._view))
+
+    def repositories(self) -> list[RepositoryChange]:
+        """The change to the repository itself, and to each submodule, apart."""
+        members, steps = defaultdict(set), prepare.preview(self._view)
+        for path in self.members:
+            if found := self._paths.locate(path):
+                members[found[0]].add(path)
+        return [self._change(directory, inside, steps) for directory, inside in members.items()]
+
+    def _change(self, directory: str, members: set[str], steps: list[Step]) -> RepositoryChange:
+        view = self._view
 
         def staged(path: str) -> str | None:
             node = view.get(path)
@@ -28,8 +40,8 @@ class Unit:
 
         return RepositoryChange(
             view.tree,
-            self.directory,
-            [step for step in steps or prepare.preview(view) if step.path in members],
+            directory,
+            [step for step in steps if step.path in members],
             lambda step: versions.base(view, step.path),
             lambda step: versions.ours(view, step.path),
             staged,
@@ -39,17 +51,25 @@ class Unit:
         if not allows_ours(self._paths, in_conflict):
             raise ShadowError(
                 f"ours would take their commits or refs out of {self.directory or '.'}. Resolve it "
-                "for theirs, which saves your commits under refs/shadowfs/ for `git cherry-pick`"
+                "for theirs, which saves your commits under refs/shadowfs/"
             )
 
-    def refs_to_save(self) -> dict[str, str]:
-        """The refs, by path, that keep our new commits when their state of the repository wins."""
-        change, prefix = self.change(), f"refs/shadowfs/{self._view.shadow.id}"
-        tips = change.tips() if change.adds_objects else {}
-        return {
-            paths.join(self.directory, f"{prefix}/{name.removeprefix('refs/')}"): tip
-            for name, tip in tips.items()
-        }
+    def commits_to_save(self) -> tuple[dict[str, str], set[str]]:
+        """What keeps our commits when their state wins: new refs by path, and the paths to keep."""
+        refs, prefix = {}, f"refs/shadowfs/{self._view.shadow.id}"
+        kept: set[str] = set()
+        for change in self.repositories():
+            directory, changed = change.directory, {step.path for step in change.steps}
+            if directory != self.directory and self._view.tree.lstat(directory) is None:
+                above = (each for each in paths.ancestors(directory) if each in self.members)
+                kept.update(changed, [directory], above)  # A submodule that only we have.
+            elif change.adds_objects and (tips := change.tips()):
+                stashes = enumerate(change.logged("logs/refs/stash")[:-1], 1)
+                tips.update((f"stash-{number}", commit) for number, commit in stashes)
+                for name, tip in tips.items():
+                    refs[paths.join(directory, f"{prefix}/{name.removeprefix('refs/')}")] = tip
+                kept.update(filter(self._paths.is_part_of_objects, changed))
+        return refs, kept
 
     def goes_with(self, dropped: set[str]) -> bool:
         """Whether dropping these paths drops it too: a commit would keep a dropped secret."""
@@ -60,10 +80,12 @@ class Unit:
         for path in self._paths.depended_on(self.members):
             if path in shadow.bases and not shadow.options.serializable:
                 shadow.set("bases", path, shadow.bases[path]._replace(guard=False))
-        refs = [path.removeprefix(self.directory).lstrip("/") for path in saved]
-        notes = [
-            f"your commits in {name} are saved as {ref}, for `git cherry-pick`" for ref in refs
-        ]
+        notes = []
+        for directory, ref in filter(None, map(self._paths.locate, saved)):
+            note = f"your commits in {directory or '.'} are saved as {ref}"
+            if "/heads/" in ref or ref.endswith("/HEAD"):
+                note += f". To commit their changes again, `git add` them and `git commit -C {ref}`"
+            notes.append(note)
         if not paths.within(cause, self.directory):
             notes.insert(
                 0, f"the changes to {name} were dropped with {cause or '.'}, which they held"
@@ -71,9 +93,6 @@ class Unit:
         shadow.update(
             shadow.state._replace(warnings=list(dict.fromkeys([*shadow.state.warnings, *notes])))
         )
-
-    def objects(self) -> set[str]:
-        return {path for path in self.members if self._paths.part(path) in OBJECTS}
 
 
 def staged_units(view: View) -> list[Unit]:

@@ -1,6 +1,6 @@
 """Resolving one conflict for one side, and unstaging one path."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from shadowfs import resources
@@ -60,7 +60,8 @@ def resolve(session: Session, given: object, *, ours: bool) -> None:
     """A database is resolved as a whole, and so is a repository's state."""
     view = session.view
 
-    def take_side() -> None:
+    def take_side() -> tuple[set[str], list[str]]:
+        """Gives the paths that it unstaged, and the files that it insists on."""
         path, found = _path_for(session, given), conflicts.check_now(view).found
         unit = next((u for u in staged_units(view) if paths.within(path, u.directory)), None)
         database = in_use.database_files(view, path)
@@ -78,8 +79,7 @@ def resolve(session: Session, given: object, *, ours: bool) -> None:
             dropped = _unstage(session, path, alone=_only_mode(session, path), save_commits=True)
             for each in sorted(dropped.union(group), reverse=True):
                 view.take_again(each)
-            _reset_copies(session, dropped)
-            return
+            return dropped, []
         if unit is not None:
             unit.require_ours_allowed(group)
         insist = any(p in found and found[p].in_use for p in group)
@@ -88,14 +88,19 @@ def resolve(session: Session, given: object, *, ours: bool) -> None:
             _keep_ours(session, each)
             if not insist:  # A file in use goes on changing.
                 _require_as_shown(session.shadow, each)
-        if insist:
-            state = session.shadow.state
-            session.shadow.update(
-                state._replace(insisted=[*state.insisted, (database or group)[0]])
-            )
+        return set(), (database or group)[:1] if insist else []
 
     with revert_on_error(session.shadow):
-        session.reader.between_commits(take_side)
+        _finish(session, *session.reader.between_commits(take_side))
+
+
+def _finish(session: Session, dropped: set[str], insisted: Sequence[str] = ()) -> None:
+    """Do what cannot be reverted, and so must stay out of a read that may be made twice."""
+    session.reader.between_commits(lambda: _reset_copies(session, dropped))
+    state = session.shadow.state
+    wanted = [*(path for path in state.insisted if path not in dropped), *insisted]
+    if wanted != list(state.insisted):
+        session.shadow.update(state._replace(insisted=wanted))
 
 
 def _require_as_shown(shadow: Shadow, path: str) -> None:
@@ -111,7 +116,10 @@ def _require_as_shown(shadow: Shadow, path: str) -> None:
 def _drop_side_files(session: Session, database: list[str], found: Collection[str]) -> None:
     """Our version of a database must not be mixed with their side files."""
     view, staged = session.view, session.view.staged()
+    moved = {node.origin for path, node in staged.items() if node.origin != path}
     for path in database:
+        if database[0] in moved and path not in staged and in_use.holds_content(view, path):
+            raise ShadowError(f"{database[0]} would move without {path}; move both, or take theirs")
         base = session.shadow.bases.get(path)
         if path in staged or (base and base.state and path not in found):
             continue
@@ -179,7 +187,7 @@ def _keep_ours(session: Session, path: str) -> None:
 def discard(session: Session, *given: object) -> None:
     shadow = session.shadow
 
-    def unstage() -> None:
+    def unstage() -> set[str]:
         calls, found = {resources.CALL + key: key for key in shadow.calls}, {}
         for text in dict.fromkeys(map(paths.text_of, given)):
             if text in shadow.posts:
@@ -191,15 +199,17 @@ def discard(session: Session, *given: object) -> None:
                 if not any(paths.within(each, path) for each in session.view.staged()):
                     cause = f"nothing is staged at {text}"
                     raise InvalidValue(cause, way_out=WayOut.LIST_STAGED, txn_id=shadow.id)
-        # Only once every name is known to be good, since a real path cannot be reverted.
+        dropped = set()
         for text, path in found.items():
-            _discard(session, path, text == resources.of_path(path) and _only_mode(session, path))
+            alone = text == resources.of_path(path) and _only_mode(session, path)
+            dropped |= _discard(session, path, alone)
+        return dropped
 
     with revert_on_error(shadow):
-        session.reader.between_commits(unstage)
+        _finish(session, session.reader.between_commits(unstage))
 
 
-def _discard(session: Session, path: str, alone: bool) -> None:
+def _discard(session: Session, path: str, alone: bool) -> set[str]:
     view, shadow = session.view, session.shadow
     dropped = _unstage(session, path, alone=alone)
     # The bases stay, since what is staged there later may still come from an earlier read.
@@ -207,7 +217,7 @@ def _discard(session: Session, path: str, alone: bool) -> None:
         if TreeScan(view.tree).fingerprint(each).state != shadow.bases[each].state:
             view.take_again(each)
             shadow.set("bases", each, shadow.bases[each]._replace(stale=True, read=False))
-    _reset_copies(session, dropped)
+    return dropped
 
 
 def _unstage(session: Session, top: str, *, alone: bool, save_commits: bool = False) -> set[str]:
@@ -219,11 +229,14 @@ def _unstage(session: Session, top: str, *, alone: bool, save_commits: bool = Fa
     dropped = {top} if alone else below
     for path in {top, *dropped}:
         dropped.update(file for file in in_use.database_files(view, path) if file in staged)
+    # A main file that has moved on its own is no database without its side files.
+    databases = {path for path in dropped if in_use.database_files(view, path)}
+    dropped.update(path for path, node in staged.items() if node.origin in databases)
     saved: dict[str, str] = {}
     for unit in staged_units(view):
         if paths.within(top, unit.directory) or unit.goes_with(dropped):
-            refs = unit.refs_to_save() if save_commits else {}
-            dropped = dropped.union(unit.members) - (unit.objects() if refs else set())
+            refs, kept = unit.commits_to_save() if save_commits else ({}, set())
+            dropped = dropped.union(unit.members) - kept
             saved.update(refs)
             unit.note_dropped(top, refs)
     # Dropping the new name of a renamed file must not leave its old name deleted.

@@ -82,6 +82,7 @@ class Snapshot:
             for key in before.keys() - shadow.tables[name].keys():
                 shadow.set(name, key, before[key])
         shadow.save(self._state.ops - shadow.state.ops)
+        shadow.update(shadow.state._replace(insisted=self._state.insisted))
         if shadow.state.git_indexes is not None:  # What a command left besides its files.
             indexes, warnings = self._state.git_indexes or {}, self._state.warnings
             shadow.update(shadow.state._replace(git_indexes=indexes, warnings=warnings))

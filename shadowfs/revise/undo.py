@@ -14,7 +14,7 @@ from shadowfs.errors import ShadowError
 from shadowfs.fs import fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, Fingerprint
 from shadowfs.fs.tree import TreeScan
-from shadowfs.git import index
+from shadowfs.git import index, soundness
 from shadowfs.git.undoing import Repositories
 
 
@@ -38,6 +38,7 @@ class Undo:
 
     def __init__(self, session: Session, position: int, record: Record) -> None:
         self._shadow = session.shadow
+        self._view = session.view
         self._rights = session.view.rights
         self._tree = session.store.tree
         self._scan = TreeScan(self._tree)
@@ -72,7 +73,8 @@ class Undo:
             if index.is_index(self._tree, path) and (file := self._restored(path))
         }
         indexes = {path: [new, None] for path, new in self._indexes.items()} | indexes
-        self._repositories.require_objects(self._restored)
+        if self._repositories and (found := soundness.problem(self._view)):
+            raise ShadowError(f"nothing was undone, since {found[1]}. Use git itself to go back.")
         joined = indexes if self._repositories else None
         state = self._shadow.state._replace(oldest=self._position, git_indexes=joined)
         warnings = list(dict.fromkeys(self._warnings[::-1]))

@@ -18,7 +18,7 @@ from shadowfs.fs import bytecode, lock, osfs, paths
 from shadowfs.fs.fingerprint import DIR, lstat
 from shadowfs.fs.generated import GENERATED
 from shadowfs.git import running
-from shadowfs.run import copying, overlay
+from shadowfs.run import copying, live, overlay
 from shadowfs.run.layer import COPY, OVERLAY, Layer, signatures
 from shadowfs.run.originals import Originals
 from shadowfs.run.output import OutputStager
@@ -139,13 +139,14 @@ class _Run:
             self._session.reader.between_commits(self._read_everything)
         staged = view.staged()
         stale = stale_bytecode.to_expire(view, staged)
+        sizes = live.files_in_use(view)
         if self._backend == OVERLAY:
-            layer = overlay.build(view, self._folder, {**staged, **stale})
+            layer = overlay.build(view, self._folder, {**staged, **stale}, sizes)
         else:
             layer = copying.build(view, self._folder)
         for path in stale.keys() & layer.placed.keys():
             bytecode.expire(layer.locate(path))
-        layer.staged = signatures(view, staged)
+        layer.staged, layer.sizes = signatures(view, staged), sizes
         if self._stage:
             seen = layer.locate() if self._backend == COPY else view.tree.root
             running.remember_index(seen, self._folder)

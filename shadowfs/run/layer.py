@@ -21,7 +21,8 @@ from shadowfs.fs.fingerprint import DIR, FILE
 
 OVERLAY, COPY = "overlay", "copy"
 _RECORD = "start"
-_OPTIONAL = ("digests", "snapshots")  # Keys beside `layer`, where every release passes them over.
+# Keys beside `layer`, where every release passes them over.
+_OPTIONAL = ("digests", "snapshots", "sizes")
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Layer:
     # Each placed file's digest, on a file system where a write may move no timestamp.
     digests: dict[str, str] = field(default_factory=dict)
     snapshots: dict[str, str] = field(default_factory=dict)  # Live databases, and their digests.
+    sizes: dict[str, int] = field(default_factory=dict)  # Of the files in use, at the start.
 
     @classmethod
     def new(cls, view: View, folder: str, backend: str, tree: str) -> Self:

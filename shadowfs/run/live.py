@@ -15,10 +15,10 @@ _MAX_SNAPSHOT = 256 << 20
 _BUSY_SECONDS = 2
 
 
-def locked_databases(view: View) -> set[str]:
-    """Without a search of the tree. It finds every open database that has a write-ahead log."""
-    found = set(map(databases.main_name, writers.locked_below(view.tree.root)))
-    return {path for path in found if not any(map(paths.is_reserved, path.split("/")))}
+def files_in_use(view: View) -> dict[str, int]:
+    """Each with its size, found without a search of the tree."""
+    found = writers.sizes_below(view.tree.root).items()
+    return {path: size for path, size in found if not any(map(paths.is_reserved, path.split("/")))}
 
 
 def snapshot(view: View, path: str, found: writers.Writers) -> bytes | None:

@@ -239,7 +239,7 @@ class OutputStager:
             or unchanged
         ):
             osfs.unlink(full)
-        elif real.state and 0 < state.size < real.state.size and self._has_grown(path, base, full):
+        elif real.state and state.size < real.state.size and self._has_grown(path, base, full):
             osfs.unlink(full)
             if mode != real.state.mode:
                 self._put(path, Node(FILE, mode, None, path))
@@ -288,7 +288,15 @@ class OutputStager:
         appended = (
             base.stale and self._is_in_use(path) and not in_use.database_files(self._view, path)
         )
-        return appended and live.is_start_of(copy, self._view.tree.full(path))
+        return appended and self._is_whole_copy(copy, path)
+
+    def _is_whole_copy(self, copy: str, path: str) -> bool:
+        """Whether it is all that a file in use held at some time during the run, and no excerpt."""
+        real = self._view.tree.full(path)
+        size = self._layer.sizes.get(path)
+        if size is None and not self._shadow.bases[path].stale:  # Its writer was out of sight.
+            size = os.path.getsize(real)
+        return size is not None and os.path.getsize(copy) >= size and live.is_start_of(copy, real)
 
     def _keep_inodes(self) -> None:
         """Where a file in use was removed and its content has a new name, stage a real move."""
@@ -300,7 +308,7 @@ class OutputStager:
                 for p in self._created
                 if p in nodes and nodes[p].blob
             }
-            found = [path for path, copy in copies.items() if live.is_start_of(copy, real)]
+            found = [path for path, copy in copies.items() if self._is_whole_copy(copy, old)]
             named = [path for path in found if os.path.basename(path) == name]
             found = named or [
                 p for p in found if os.path.getsize(copies[p]) or not os.path.getsize(real)
@@ -332,7 +340,7 @@ class OutputStager:
             for file in in_use.database_files(self._view, path):
                 self._base(file)
         for path in self._git.paths.depended_on(staged):
-            self._base(path)
+            self._base(path, keep=True)
             self._view.guard(path)
 
     def _pair_renames(self) -> None:

@@ -4,7 +4,7 @@ import ctypes
 import errno
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from shadowfs.core.promotion.blobs import UNSEARCHED
 from shadowfs.core.staging.entries import GONE, Node
@@ -61,14 +61,14 @@ def obstacle(layout: Layout, folder: str) -> str | None:
     return None
 
 
-def build(view: View, folder: str, staged: dict[str, Node]) -> Layer:
+def build(view: View, folder: str, staged: dict[str, Node], in_use: Iterable[str]) -> Layer:
     # The staged work cannot be a layer of its own: one lower directory may not lie in another.
     layer, scan = Layer.new(view, folder, OVERLAY, _UPPER), TreeScan(view.tree)
     osfs.make_dirs(f"{folder}/{_WORK}")
     files = [path for path in staged if not paths.is_internal(path)]
     hidden = set(running.hidden_paths(view))
     found, snapshots = writers.Writers(), {}
-    for path in live.locked_databases(view):
+    for path in sorted(set(map(databases.main_name, in_use))):
         if view.get(path) and (data := live.snapshot(view, path, found)) is not None:
             snapshots[path] = data
             hidden.update(databases.files_of(path)[1:])

@@ -6,6 +6,7 @@ from shadowfs import resources
 from shadowfs.core.lifecycle.session import Session
 from shadowfs.core.staging import versions
 from shadowfs.errors import (
+    SPLIT,
     Conflict,
     ConflictError,
     ShadowError,
@@ -35,6 +36,8 @@ def _way_out(session: Session, found: list[Conflict]) -> WayOut:
     if any(each.in_use for each in found):
         if any(map(git.locate, changed)):
             return WayOut.WAIT_FOR_GIT
+        if any(each.reason.startswith(SPLIT) for each in found):
+            return WayOut.KEEP_DATABASE_WHOLE
         return WayOut.STOP_PROGRAM
     if not allows_ours(git, changed):
         return WayOut.KEEP_THEIR_REPOSITORY

@@ -186,22 +186,39 @@ def test_two_runs_that_commit_lose_neither_commit(place):
             txn.resolve(name, "ours")
     txn.resolve(".git", "theirs")
     saved = f"refs/shadowfs/{txn.id}/heads/main"
-    assert txn.commit().warnings == [
-        f"your commits in .git are saved as {saved}, for `git cherry-pick`"
-    ]
+    [warning] = txn.commit().warnings
+    assert warning.startswith(f"your commits in .git are saved as {saved}. ")
     assert (subjects(place), subjects(place, saved)) == (["theirs", "first"], ["ours", "first"])
     assert place.sh("git status --porcelain") == "?? b\n"
+    place.sh("{} b; {}".format(*re.findall("`(.*?)`", warning)))
+    assert (subjects(place), place.sh("git status -s")) == (["ours", "theirs", "first"], "")
 
 
-@pytest.mark.parametrize("meanwhile", ["git checkout -qb side", "git pack-refs --all"])
+@pytest.mark.parametrize(
+    ("before", "script", "meanwhile"),
+    [
+        (":", COMMIT, "git checkout -qb side"),
+        (
+            ":",
+            COMMIT,
+            "git commit -q --allow-empty --amend -m first --date=now; git pack-refs --all",
+        ),
+        (
+            "git pack-refs --all",
+            COMMIT,
+            "git commit -q --allow-empty -m first; git pack-refs --all",
+        ),
+        ("git branch side", "git branch -qD side", "git pack-refs --all"),
+    ],
+)
 @everywhere
-def test_a_commit_depends_on_head_and_on_packed_refs(place, meanwhile):
+def test_a_commit_depends_on_head_and_on_packed_refs(place, before, script, meanwhile):
     repository(place)
-    place.sh("git config core.logAllRefUpdates false; rm -r .git/logs")
-    place.run(txn := place.ws.begin(), COMMIT)
+    place.sh(f"git config core.logAllRefUpdates false; rm -r .git/logs; git tag v; {before}")
+    place.run(txn := place.ws.begin(), script)
     place.sh(meanwhile)
     assert refused(txn)
-    assert subjects(place, "--all") == ["first"]
+    assert set(subjects(place, "--all")) == {"first"}
 
 
 @everywhere

@@ -96,6 +96,43 @@ def test_a_log_keeps_its_inode(place, script, name, busy):
     assert place.files() == {name: "one\ntwo\nthree\nlast\n" if busy else "one\nlast\n"}
 
 
+@pytest.mark.parametrize(
+    "script", ["head -n 1 app.log > sample; rm app.log", "truncate -s 4 app.log", ": > app.log"]
+)
+@everywhere
+def test_an_excerpt_of_a_growing_log_is_not_taken_for_the_log(place, script):
+    place.fill({"app.log": "one\ntwo\n"})
+    with Appender(place.root / "app.log") as log:
+        with place.paused(txn := place.ws.begin(), f"{script}; {PAUSE}"):
+            log.append("three")
+        assert refused(txn) == ["app.log"]
+    assert place.files() == {"app.log": "one\ntwo\nthree\n"}
+
+
+@pytest.mark.parametrize("script", ["rm app.db-wal", "mv app.db new.db"])
+@everywhere
+def test_a_crashed_database_is_not_split(place, script):
+    with App(place.root / "app.db") as app:
+        app.insert(5)
+    said = place.cli("run", "sh", "-c", script, status=3).err
+    assert "would be split" in said and "--resolve ours" not in said
+    place.cli("commit", "--resolve", "theirs", place.ws.reopen(place.kept(), detached=True).id)
+    assert rows(place.root / "app.db") == 5
+    assert "new.db" not in place.files()
+
+
+@needs_sqlite
+@everywhere
+def test_a_select_reads_a_live_database_that_has_no_write_ahead_log(place):
+    with App(place.root / "app.db", "delete") as app:
+        app.insert(5)
+        script = f"{SQLITE} 'select count(*) from t' > count; {PAUSE}"
+        with place.paused(txn := place.ws.begin(), script):
+            app.insert(5)
+        assert "read a snapshot" in txn.commit().warnings[0]
+    assert (place.files()["count"], rows(place.root / "app.db")) == ("5\n", 10)
+
+
 @pytest.mark.parametrize("script", [": > app.log", "echo x >> app.log", "rm app.log"])
 @everywhere(users=USERS)
 def test_a_change_to_a_log_conflicts(place, script):

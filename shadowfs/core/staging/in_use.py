@@ -30,6 +30,12 @@ def database_files(view: View, path: str) -> list[str]:
     return databases.files_of(main) if any(map(fingerprint.is_database, candidates)) else []
 
 
+def holds_content(view: View, path: str) -> bool:
+    """Whether a database's file in the tree may hold some of its rows."""
+    info = view.tree.lstat(path)
+    return info is not None and info.st_size > 0 and not path.endswith(databases.SHARED_MEMORY)
+
+
 class InUse:
     """What the rule says of some staged work, now."""
 
@@ -85,8 +91,9 @@ class InUse:
 
     def _is_left_behind(self, path: str, main: str) -> bool:
         """Whether a file with part of the content stays, though the work never took it in."""
-        if path in self._staged or path.endswith(databases.SHARED_MEMORY):
+        if path in self._staged or not holds_content(self._view, path):
             return False
-        info = self._view.tree.lstat(path)
-        main_goes = main in self._staged and self._staged[main].kind == GONE
-        return info is not None and info.st_size > 0 and (main_goes or path not in self._bases)
+        # A command that empties the log the right way writes it into the main file first.
+        others = databases.files_of(main)[1:] if path == main else [main]
+        gone = (each for each in others if each in self._staged and self._staged[each].kind == GONE)
+        return path not in self._bases or any(holds_content(self._view, each) for each in gone)

@@ -4,11 +4,12 @@ import mmap
 import os
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 import shadowfs
+from shadowfs.core.store.store import Store
 from shadowfs.testing import Faults
 from tests.programs import App, Appender, Program, rows
 from tests.support import contents, populate, unprivileged
@@ -68,6 +69,39 @@ def test_resolving_for_ours_insists_however_much_is_appended(root, log, ws):
         receipt = txn.commit()
     assert ws.read_text("logs/app.log") == "ours\n"
     assert (root / f".shadowfs/history/{receipt.id}/b0").read_text() == "one\ntwo\nthree\n"
+
+
+@pytest.mark.parametrize("withdrawn_by", ["savepoint", "discard"])
+def test_insisting_can_be_taken_back(root, log, ws, withdrawn_by):
+    (txn := ws.begin()).write_text("logs/app.log", "ours")
+    with suppress(KeyError), txn.savepoint():
+        txn.resolve("logs/app.log", "ours")
+        if withdrawn_by == "savepoint":
+            raise KeyError
+        txn.discard("logs/app.log")
+        txn.write_text("logs/app.log", "ours again")
+    assert [resource for resource, _ in conflicts(txn)] == ["fs:logs/app.log"]
+
+
+@pytest.mark.parametrize(
+    ("choose", "text"),
+    [
+        (lambda txn, path: txn.resolve(path, "ours"), "ours"),
+        (lambda txn, path: txn.resolve(path, "theirs"), "one\n"),
+        (lambda txn, path: txn.discard(path), "one\n"),
+    ],
+)
+def test_a_side_can_be_taken_although_another_commit_comes_between(root, log, ws, choose, text):
+    def read_twice(self, read, discard=lambda: None, wait=None):
+        read(), discard()
+        return read()
+
+    (txn := ws.begin()).path("logs/app.log").write_text("ours")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Store, "consistent", read_twice)
+        choose(txn, "logs/app.log")
+    txn.commit()
+    assert contents(root)["logs/app.log"] == text
 
 
 def test_a_move_a_new_mode_and_their_undo_keep_the_inode_and_every_line(root, log, ws):
@@ -208,6 +242,12 @@ def test_a_database_is_not_split_from_its_side_files(root, crashed, ws, change, 
     change(txn := ws.begin())
     assert conflicts(txn) == [("fs:app.db", f"would be split from {left}")]
     assert rows(root / "app.db") == 5
+
+
+def test_insisting_does_not_move_a_database_away_from_its_rows(root, crashed, ws):
+    (txn := ws.begin()).rename("app.db", "new.db")
+    with pytest.raises(shadowfs.ShadowError, match=r"would move without app\.db-wal"):
+        txn.resolve("app.db", "ours")
 
 
 def test_a_database_changes_and_moves_with_its_side_files(root, crashed, ws):
