@@ -42,6 +42,9 @@ class WayOut(Enum):
         "not merge, but this applies your files, and saves your commits under refs/shadowfs/:\n"
         "  shadowfs commit --resolve theirs $(shadowfs reopen {id})"
     )
+    UNDO_WITH_GIT = (
+        "Nothing was undone. Git has been used since, so go back with `git revert` or `git reset`."
+    )
     START_OVER = "Nothing was applied. Do the work again, in a new transaction."
     BEGIN = "begin another"
     DECLARE_SCOPE = "Begin again, and declare that scope to wait for it instead."

@@ -270,7 +270,7 @@ def fold_conflicts(tree: Tree, conflicts: Sequence[Conflict]) -> list[Conflict]:
     folded = list(conflicts)
     for directory, inside in GitPaths.of_tree(tree).units(by_path).items():
         names = [path.removeprefix(directory).lstrip("/") for path in inside]
-        moved = [ref_name(name) for name in names if name == "HEAD" or name.startswith("refs/")]
+        moved = [ref_name(name) for name in names if re.fullmatch(r"HEAD|refs/.+/.+", name)]
         reason = f"{', '.join(_first(moved))} moved" if moved else "the repository changed"
         reason = "the index changed" if names == ["index"] else reason
         group = [by_path[path] for path in inside]

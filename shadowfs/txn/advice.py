@@ -21,14 +21,14 @@ from shadowfs.revise.merge import would_merge
 _TRIAL_BYTES = 256 << 10  # A merge of more would delay the error.
 
 
-def explained(session: Session, error: ConflictError) -> ConflictError:
+def explained(session: Session, error: ConflictError, *, is_undo: bool) -> ConflictError:
     """Call it before the rollback, while the staged work can still be read."""
     found = versions.explain(session.view, error.conflicts)
     cause = list_conflicts(fold_conflicts(session.store.tree, found))
-    return ConflictError(found, error.txn_id, cause, _way_out(session, found))
+    return ConflictError(found, error.txn_id, cause, _way_out(session, found, is_undo))
 
 
-def _way_out(session: Session, found: list[Conflict]) -> WayOut:
+def _way_out(session: Session, found: list[Conflict], is_undo: bool) -> WayOut:
     if session.shadow.calls or not session.shadow.has_work:
         return WayOut.START_OVER  # It cannot be reopened as it was.
     git = GitPaths.of_tree(session.store.tree)
@@ -40,7 +40,8 @@ def _way_out(session: Session, found: list[Conflict]) -> WayOut:
             return WayOut.KEEP_DATABASE_WHOLE
         return WayOut.STOP_PROGRAM
     if not allows_ours(git, changed):
-        return WayOut.KEEP_THEIR_REPOSITORY
+        # Their side of an undo would take back the files, and leave the commits that hold them.
+        return WayOut.UNDO_WITH_GIT if is_undo else WayOut.KEEP_THEIR_REPOSITORY
     size = sum(len(data or b"") for each in found for data in (each.ours, each.theirs))
     with suppress(OSError, ShadowError):
         if size <= _TRIAL_BYTES and session.shadow.is_there and would_merge(session):

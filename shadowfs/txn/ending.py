@@ -53,6 +53,7 @@ class Ending:
         self.unsettled: list[Effect] = []  # What was still owed after the last `finish`.
         self.has_turn = False  # Its commit stands back for no transaction that keeps losing.
         self.keep_conflicted = True
+        self.is_undo = False
         self.is_branch = False  # Only `speculate` may commit it.
         self._background = background
         self._ended_here = False
@@ -167,7 +168,7 @@ class Ending:
             if keep and error.way_out is errors.WayOut.MERGE:
                 from shadowfs.txn.advice import explained
 
-                better = explained(self.session, error)
+                better = explained(self.session, error, is_undo=self.is_undo)
         if shadow.outcome is None:
             # If even this fails, the transaction stays as it is until it times out.
             with suppress(Gone, OSError, errors.ShadowError):

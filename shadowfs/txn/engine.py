@@ -146,6 +146,7 @@ class Engine:
 
         position, record = history.find(self.store, self.status(id))
         ending = self.begin(Options(values.name(agent, "the agent's name"), timeout=None))
+        ending.is_undo = True
         ending.session.view.rights = confine(ending.session.view) if confine else None
         with _or_abandon(ending):
             ending.session.stage(undo.Undo(ending.session, position, record).stage)

@@ -68,7 +68,7 @@ def test_a_new_repository_is_undone_whole_or_not_at_all(place):
     assert sorted(os.listdir(place.root)) == [".shadowfs", "a"]
     receipt = place.commit(script)
     place.sh("git branch keep")
-    with pytest.raises(shadowfs.ConflictError):
+    with pytest.raises(shadowfs.ConflictError, match="Git has been used since"):
         place.ws.undo(receipt.id)
     assert subjects(place, "keep") == ["first"]
 
