@@ -10,10 +10,11 @@ from contextlib import contextmanager
 import pytest
 
 import shadowfs
+from shadowfs.core.lifecycle import rollback
 from shadowfs.fs import osfs
 from shadowfs.testing import Faults
 from tests.proof.disk import Disk
-from tests.proof.scenarios import MIXED, SCENARIOS, assert_whole, recovered
+from tests.proof.scenarios import MIXED, REVISED, SCENARIOS, assert_whole, recovered
 from tests.support import TORTURE
 
 pytestmark = [
@@ -22,7 +23,15 @@ pytestmark = [
 ]
 
 
-def cut_everywhere(scenario, tmp_path, *, dropped=lambda path: False, fail=False, before=None):
+def cut_everywhere(
+    scenario,
+    tmp_path,
+    *,
+    dropped=lambda path: False,
+    fail=False,
+    before=None,
+    only_at_the_end=False,
+):
     """`dropped` says which flushes to leave out. With `fail`, the commit is taken back."""
     old, new = scenario.build(root := tmp_path / "work")
     disk, chance = Disk(root), random.Random(7)
@@ -53,7 +62,7 @@ def cut_everywhere(scenario, tmp_path, *, dropped=lambda path: False, fail=False
         else:
             result = real(*arguments)
         disk.look()
-        if name not in ("create", "write", "utime") or TORTURE:
+        if (name not in ("create", "write", "utime") or TORTURE) and not only_at_the_end:
             with uninjected():
                 cut([old, new], thorough=name in ("fsync", "syncfs", "replace"))
         return result
@@ -93,6 +102,21 @@ def test_a_power_cut_leaves_all_or_nothing_and_all_once_commit_has_returned(scen
 @pytest.mark.parametrize("scenario", SCENARIOS[: None if TORTURE else 2], ids=lambda s: s.name)
 def test_a_commit_that_reported_failure_does_not_appear_after_a_power_cut(scenario, tmp_path):
     cut_everywhere(scenario, tmp_path, fail=True)
+
+
+def test_work_is_kept_whole_when_another_finds_the_failed_commit_first(tmp_path, monkeypatch):
+    def after_another(store, shadow, *rest, real=rollback.roll_back):
+        if shadow.state.is_committing:
+            store.locked(lambda: rollback.record_aborted(store))
+        real(store, shadow, *rest)
+
+    monkeypatch.setattr(rollback, "roll_back", after_another)
+    cut_everywhere(
+        next(each for each in REVISED if each.name == "reopened"),
+        tmp_path,
+        fail=True,
+        only_at_the_end=True,
+    )
 
 
 def test_a_power_cut_is_survived_when_one_syncfs_flushes_the_batch(tmp_path, monkeypatch):

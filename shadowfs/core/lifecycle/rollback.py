@@ -78,19 +78,29 @@ def roll_back(
         # After an attempt, only the holder of the commit lock can tell whether it has committed.
         store.locked(close_and_record, None if state.is_committing else min(state.options.wait, 1))
         folder = layout.folder("kept", shadow.id)
+    except Gone:
+        if state.is_committing:  # Somebody found the failed attempt first, and has kept its work.
+            _flush(store, layout.folder("kept", shadow.id))
+        raise
     except LockTimeout:
         if state.is_committing:
             raise
         close()
         folder = aborting
-    with suppress(OSError):
-        if keep and store.durable:
-            folders.flush_all(folder)
-            osfs.flush([os.path.dirname(folder), f"{layout.state}/open"])
-        elif not keep:
+    if keep:
+        _flush(store, folder)
+    else:
+        with suppress(OSError):
             drop_kept(store, shadow.id)
     if folder == aborting:
         threading.Thread(target=record_later, name="shadowfs-rollback", daemon=True).start()
+
+
+def _flush(store: Store, folder: str) -> None:
+    if store.durable:
+        with suppress(OSError):
+            folders.flush_all(folder)
+            osfs.flush([os.path.dirname(folder), f"{store.layout.state}/open"])
 
 
 def finish_if_committed(store: Store, shadow: Shadow) -> Record | None:
