@@ -33,6 +33,13 @@ def tmp_path(tmp_path, request):
         yield tmp_path
 
 
+@pytest.fixture(autouse=True)
+def _quick_harnesses_start_no_watcher(request, monkeypatch):
+    """It takes no part in their commits, and starting one for each fault is much of the cost."""
+    if request.node.get_closest_marker("in_memory") and not TORTURE:
+        monkeypatch.setitem(shadowfs.Workspace.__init__.__kwdefaults__, "watch", False)
+
+
 @pytest.fixture
 def root(tmp_path):
     """An empty directory on the real file system."""

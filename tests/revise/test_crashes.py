@@ -17,12 +17,6 @@ def test_a_crash_at_any_call_leaves_all_or_nothing(scenario, tmp_path):
     crash_everywhere(scenario, tmp_path)
 
 
-@pytest.fixture(autouse=True)
-def _without_a_watcher(monkeypatch):
-    """It takes no part in these commits, and starting one for each crash is much of the cost."""
-    monkeypatch.setitem(shadowfs.Workspace.__init__.__kwdefaults__, "watch", False)
-
-
 @pytest.mark.parametrize(
     "scenario",
     [each for each in REVISED if each.name in ("merged", "reopened")],
