@@ -17,6 +17,8 @@ from tests.proof.disk import Disk
 from tests.proof.processes import Child
 from tests.support import TORTURE, contents
 
+pytestmark = pytest.mark.in_memory
+
 
 def opened(root, world, **args):
     return world.equip(shadowfs.Workspace(root, watch=False, **args))

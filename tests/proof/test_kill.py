@@ -8,6 +8,7 @@ import pytest
 import shadowfs
 from shadowfs.core.promotion import replay
 from shadowfs.core.store.store import Store
+from shadowfs.fs import osfs
 from tests.proof import writer
 from tests.proof.processes import Child, shared_numbers, without_the_commit_lock
 from tests.support import TORTURE
@@ -64,6 +65,11 @@ def test_a_kill_leaves_no_partial_state_loses_no_commit_and_blocks_nobody(root):
 
 
 def test_the_harness_fails_without_recovery(root, monkeypatch):
+    def replace_slowly(*arguments, real=osfs.replace):
+        time.sleep(0.003)  # So that a kill soon comes between two files.
+        real(*arguments)
+
+    monkeypatch.setattr(osfs, "replace", replace_slowly)
     monkeypatch.setattr(replay, "forwards", lambda *arguments: [])
     with pytest.raises(AssertionError, match="a partial state"):
         kill_at_random(root, 1000)

@@ -33,7 +33,7 @@ from shadowfs.results import Receipt
 
 Seen = dict[str, Fingerprint]  # What each path of a plan held under the commit lock.
 # Even with `wait=0`, a watcher or a reader that has the lock for a moment must not fail a commit.
-_LEAST_WAIT = 0.5
+_BRIEF_WAIT = 0.5
 
 
 def receipt_of(
@@ -66,7 +66,7 @@ class Commit:
         prepared, wait = self._prepare(), self._shadow.options.wait
         yield_until = time.monotonic() + (0 if has_turn else min(wait, priority.YIELD_SECONDS))
         apply = partial(self._apply, prepared, yield_until)
-        while (record := self._store.locked(apply, max(wait, _LEAST_WAIT))) is None:
+        while (record := self._store.locked(apply, wait or _BRIEF_WAIT)) is None:
             time.sleep(0.004)
         return record
 
