@@ -223,9 +223,10 @@ class Journal:
         return self.search(b'"id":"%s"' % txn_id.encode(), start, end)
 
 
-def parse(position: int, data: bytes) -> Iterator[tuple[int, records.Record]]:
+def parse(position: int, data: bytes, up_to: str = "") -> Iterator[tuple[int, records.Record]]:
+    """`up_to` is as for `records.decode`."""
     for line in records.lines(data):
-        if (record := records.decode(line)) is not None:
+        if (record := records.decode(line, up_to)) is not None:
             yield position, record
         elif line.strip(b" \n"):  # Repair blanks what it cannot read, to keep the positions.
             raise damaged(position)

@@ -20,6 +20,7 @@ MAX_COMMITS = 5000
 MAX_BYTES = 2 << 30
 MAX_SECONDS = 30 * 24 * 3600
 MAX_JOURNAL_BYTES = 64 << 20
+_WITH_STEPS = b',"steps":[['  # Finding it takes far less time than decoding them.
 
 
 def displaced(store: Store, record: Record) -> list[str]:
@@ -58,17 +59,17 @@ def sweep(store: Store) -> None:
     expired = False
     dropped = []
     for base, data in journal.chunks(0, store.position(), backwards=True):
-        found = [record for _, record in parse(base, data)]
+        found = [record for _, record in parse(base, data, up_to="steps")]
         young = any(time.time() - record["at"] < MAX_SECONDS for record in found)
         expired = expired or (commits > 0 and not young)
         if expired and base + len(data) <= needed:
-            dropped.append((base, found))
-        commits += sum(1 for record in found if record.get("steps"))
+            dropped.append((base, data))
+        commits += data.count(_WITH_STEPS)
         load += sum(record.get("load", 0) for record in found)
         too_long = tail.end - base >= MAX_JOURNAL_BYTES
         expired = expired or commits >= MAX_COMMITS or load >= MAX_BYTES or too_long
-    for base, found in reversed(dropped):
-        for record in found:
+    for base, data in reversed(dropped):
+        for _, record in parse(base, data):
             if record.get("steps"):
                 age_out(store, record)
         osfs.flush([f"{store.layout.state}/history"])
