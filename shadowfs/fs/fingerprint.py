@@ -124,6 +124,13 @@ def take(path: str, info: os.stat_result | None, keep: int = 0) -> tuple[Fingerp
 
 def read(fd: int, expected: int, keep: int = 0) -> tuple[Fingerprint, bytes]:
     """An open file's fingerprint, and its start. That is all of it if it has up to `keep` bytes."""
+    info, size, digest, start = hashed(fd, expected, keep)
+    state = State(FILE, info.st_mode & 0o7777, size, digest)
+    return Fingerprint(state, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, info.st_nlink), start
+
+
+def hashed(fd: int, expected: int, keep: int) -> tuple[os.stat_result, int, str, bytes]:
+    """Read an open file. Gives its stat, the size and digest of what was read, and its start."""
     is_whole = expected <= keep or expected < SMALL
     start = os.read(fd, expected + databases.PAGE if is_whole else osfs.CHUNK)
     # The stat comes after the read, so that a write during the read shows in its ctime.
@@ -136,8 +143,7 @@ def read(fd: int, expected: int, keep: int = 0) -> tuple[Fingerprint, bytes]:
             hasher.update(chunk)
             size += len(chunk)
         info, digest = os.fstat(fd), hasher.hexdigest()
-    state = State(FILE, info.st_mode & 0o7777, size, digest)
-    return Fingerprint(state, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, info.st_nlink), start
+    return info, size, digest, start
 
 
 def is_database(path: str) -> bool:

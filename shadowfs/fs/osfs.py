@@ -10,8 +10,9 @@ import mmap
 import os
 import stat
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import ModuleType
 
 from shadowfs.fs import descriptors, mounts, native
@@ -409,6 +410,33 @@ def _unlink_files(directory: str) -> Iterator[str]:
                 yield entry.name
 
 
+def _uses_syncfs(count: int, anchor: int) -> bool:
+    real = sys.platform == "linux" and not simulated()
+    return real and count >= _SYNCFS_FROM and native.can_syncfs(anchor)
+
+
+@contextmanager
+def flushing_ahead(count: int, anchor: int | None) -> Iterator[None]:
+    """Have the disk work during the block on a large batch that is to be flushed after it.
+
+    It is only a hint. It has a descriptor of its own, so `flush` still gets any write error.
+    """
+
+    def write_out() -> None:
+        with suppress(OSError), closing(os.open(".", os.O_RDONLY, dir_fd=anchor)) as fd:
+            native.syncfs(fd)
+
+    thread = None
+    if anchor is not None and _uses_syncfs(count, anchor):
+        with suppress(RuntimeError):  # No thread can start while Python exits.
+            (thread := threading.Thread(target=write_out, name="shadowfs-flush")).start()
+    try:
+        yield
+    finally:
+        if thread is not None and thread.is_alive():
+            thread.join()
+
+
 def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = False) -> None:
     """Make files and directories durable, as one batch.
 
@@ -418,7 +446,7 @@ def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = 
     """
     real = sys.platform == "linux" and not simulated()
     macos = sys.platform == "darwin" and not simulated()
-    if real and anchor is not None and len(paths) >= _SYNCFS_FROM and native.can_syncfs(anchor):
+    if anchor is not None and _uses_syncfs(len(paths), anchor):
         syncfs(anchor)
         return
     if real and len(paths) > 3 and not started:

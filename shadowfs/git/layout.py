@@ -74,11 +74,10 @@ class GitPaths:
 
     def locate(self, path: str) -> tuple[str, str] | None:
         """The innermost git directory that holds a path, and the path's name in it."""
-        if (
-            not path
-            or paths.is_internal(path)
-            or not (found := self._repositories(paths.parent(path)))
-        ):
+        directory = path.rpartition("/")[0]
+        if self._known.get(directory) == () or not path or paths.is_internal(path):
+            return None
+        if not (found := self._repositories(directory)):
             return None
         return found[-1], path.removeprefix(found[-1]).lstrip("/")
 

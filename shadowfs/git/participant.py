@@ -71,9 +71,9 @@ class Git(Participant):
 
     def steps(self) -> list[tuple[Step, Fingerprint]]:
         """Take git's own locks, so that no git command runs into a half-changed repository."""
-        if any(map(self._paths.locate, self._shadow.nodes)):
+        if inside := list(filter(self._paths.locate, self._shadow.nodes)):
             self._require_sound()
-        until, wanted = time.monotonic() + _LOCK_SECONDS, self._locks()
+        until, wanted = time.monotonic() + _LOCK_SECONDS, self._locks(inside)
         root = self._view.tree.root
         while wanted and (held := lock_files.take(self._shadow.folder, root, wanted)):
             if time.monotonic() >= until:
@@ -94,9 +94,8 @@ class Git(Participant):
                 final=True,
             )
 
-    def _locks(self) -> list[str]:
+    def _locks(self, inside: list[str]) -> list[str]:
         nodes, scan, chosen = self._shadow.nodes, TreeScan(self._view.tree), set()
-        inside = list(filter(self._paths.locate, nodes))
         for path in [*inside, *self._paths.depended_on(inside)]:
             base, parent = self._shadow.bases.get(path), paths.parent(path)
             kinds = {each.kind for each in (nodes.get(path), base and base.state) if each}

@@ -243,6 +243,7 @@ class _Run:
         session, shadow = self._session, self._shadow
 
         def leave() -> None:
+            taker = None
             if layer is not None:
                 taker = Taker(session.view, layer, is_unreachable=self._is_unreachable)
                 OutputStager(session.view, layer, taker, originals).stage()
@@ -254,6 +255,9 @@ class _Run:
             runs = [name for name in state.runs if name != self._name]
             deadline = state.deadline and state.deadline + time.monotonic() - self._since
             shadow.update(state._replace(runs=runs, deadline=deadline))
+            if taker is not None:
+                with suppress(OSError):  # A child that is still running may be adding to it.
+                    taker.clear_layer()
 
         try:
             session.run_locked(leave)
@@ -267,8 +271,9 @@ class _Run:
                 raise
         finally:
             lock.release(self._fd)
-        with suppress(OSError):  # A child that is still running may be adding to it.
-            osfs.remove_tree(self._folder)
+        if layer is None:
+            with suppress(OSError):  # A child that is still running may have added to it.
+                osfs.remove_tree(self._folder)
 
 
 def stage_leftovers(kept: Shadow, session: Session) -> None:

@@ -36,9 +36,8 @@ class OutputStager:
         self._new_directory = new_directory()
         self._vanished: dict[str, Node] = {}  # Directories that somebody removed meanwhile.
         self._taken: dict[str, Fingerprint] = {}  # What the real tree held, where it was just read.
-        self._absent: dict[
-            str, Base
-        ] = {}  # For some new directories, the base of any file in them.
+        # For some new directories, the base of any file in them.
+        self._absent: dict[str, Base] = {}
         self._sizes: dict[str, int] = {}  # Of the command's files.
         self._gone: dict[tuple[int, str], list[str]] = defaultdict(list)  # By size and digest.
         self._git = running.Output(view, layer.folder)
@@ -89,6 +88,8 @@ class OutputStager:
         path, info = entry.path, entry.info
         if info is not None and stat.S_ISREG(info.st_mode) and self._take_new_file(path, info):
             return
+        if info is not None and entry.names is not None:
+            self._taker.enter(path, info)
         if self._git.ignores(path, info, self._layer.locate(path)):
             return
         if self._unreadable and not self._unreadable.isdisjoint(paths.ancestors(path)):
@@ -158,7 +159,7 @@ class OutputStager:
         if self._vanished:
             missing = [above for above in paths.ancestors(path) if above in self._vanished]
             if missing and incidental:
-                self._shadow.orphan(node)
+                self._taker.drop(node.blob)
                 return
             for above in reversed(missing):
                 self._base(above)
@@ -221,7 +222,9 @@ class OutputStager:
         base = self._shadow.bases.get(path)
         if base is None or base.stale or not self._taken.get(path) == base.seen == ABSENT:
             return
-        if not (self._shadow.exposed or cache_of(path) or self._git.paths.locate(f"{path}/file")):
+        if self._shadow.exposed or self._view.rights is not None:
+            return
+        if not (cache_of(path) or self._git.paths.locate(f"{path}/file")):
             self._absent[path] = base._replace(read=True)
 
     def _take_new_file(self, path: str, info: os.stat_result) -> bool:
@@ -235,7 +238,7 @@ class OutputStager:
             blob, self._sizes[path] = taken
             self._created.append(path)
             self._shadow.set("bases", path, base)
-            self._view.put(path, Node(FILE, info.st_mode & 0o7777, blob))
+            self._shadow.set("nodes", path, Node(FILE, info.st_mode & 0o7777, blob))
         return True
 
     def _link(self, path: str) -> None:
@@ -270,9 +273,9 @@ class OutputStager:
             self._git.is_refresh(path, base, self._layer.locate(path), path in self._before)
             or unchanged
         ):
-            osfs.unlink(full)
+            self._taker.drop(blob)
         elif real.state and size < real.state.size and self._has_grown(path, base, full):
-            osfs.unlink(full)
+            self._taker.drop(blob)
             if mode != real.state.mode:
                 self._put(path, Node(FILE, mode, None, path))
             self._warnings.append(f"{path} is being appended to, so its content was left alone")
@@ -283,7 +286,7 @@ class OutputStager:
             # Only its mtime changed, which matters to `make`.
             self._put(path, node, incidental=True)
         else:
-            osfs.unlink(full)
+            self._taker.drop(blob)
 
     def _is_in_use(self, path: str) -> bool:
         return bool(self._writers.others(self._view.tree.full(path)))
@@ -350,7 +353,7 @@ class OutputStager:
 
     def _may_be_database(self, path: str) -> bool:
         """Sizes that are known already rule out most files."""
-        old = self._shadow.bases[path].state
+        old = self._shadow.bases[path].seen.state
         if path.endswith(databases.SIDE_FILES) or (old and old.size % databases.PAGE == 0):
             return True
         return (

@@ -47,7 +47,9 @@ class Disk:
         names = self._scan()
         keys = {*names, *self._names}
         change = {key: names.get(key) for key in keys if names.get(key) != self._names.get(key)}
-        if change:
+        if None not in change.values():  # No rename. A command makes many names between two looks.
+            self._changes += [[{key: inode}, False] for key, inode in change.items()]
+        else:
             self._changes.append([change, False])
         self._names = names
 

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import subprocess
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -140,6 +142,16 @@ def _real_paths_directly():
     os.rename("d/e/y", "d/z")
 
 
+UNPACK = """echo new a > a; rm b; mkdir -p n/sub n/empty d/m
+echo 1 > n/f; printf '2\\0' > n/sub/g; echo 3 > d/m/h; ln -s f n/link"""
+
+
+def _unpacked(txn):
+    """Faults do not reach another thread, so they meet only the commit of the command's work."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(txn.run, ["sh", "-ec", UNPACK], backend="overlay", check=True).result()
+
+
 _LINES = "one\ntwo\nthree\n"
 
 
@@ -253,3 +265,5 @@ SCENARIOS = [
 MIXED = SCENARIOS[0]
 # They end in the same commit path, so the quick suite only crashes them, in tests/revise.
 SCENARIOS += REVISED if TORTURE else []
+# Its new directories enter the tree by one rename each. It needs an overlay.
+UNPACKED = Scenario("unpacked", _unpacked, lambda: subprocess.check_call(["sh", "-ec", UNPACK]))

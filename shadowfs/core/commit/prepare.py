@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from shadowfs import resources
-from shadowfs.core.promotion import plan
-from shadowfs.core.promotion.blobs import DATES, Role
+from shadowfs.core.promotion import plan, whole
+from shadowfs.core.promotion.blobs import DATES, Role, is_private
 from shadowfs.core.promotion.changes import describe
 from shadowfs.core.promotion.plan import Step, Wanted
 from shadowfs.core.promotion.promote import shadow_mode
@@ -17,7 +17,7 @@ from shadowfs.core.staging.entries import GONE, Node
 from shadowfs.core.staging.view import View
 from shadowfs.core.store import pack
 from shadowfs.errors import CommitError
-from shadowfs.fs import bytecode, databases, fingerprint, metadata, osfs, paths
+from shadowfs.fs import bytecode, databases, descriptors, fingerprint, metadata, osfs, paths
 from shadowfs.fs.fingerprint import DIR, FILE, LINK, Fingerprint, State
 from shadowfs.fs.generated import cache_of
 from shadowfs.results import Change
@@ -51,6 +51,9 @@ class PreparedPlan:
         self.no_databases: set[str] = set()  # The paths whose new version was seen to be none.
         self._mtimes: dict[str, int] = {}
         self._dates: dict[str, int] = {}  # Of directories.
+        # The new directories that are not made yet, since a command's own may serve.
+        self._unmade: dict[str, Wanted] = {}
+        self._has_output = any(Role.RUN.includes(node.blob) for node in staged.values())
         self._stale = stale_bytecode.among_staged(view, staged) if write else set()
         order: Iterable[str] = sorted(staged)
         order = view.store.reporter.counted("preparing the commit", order) if write else order
@@ -63,6 +66,15 @@ class PreparedPlan:
         bases = self._shadow.bases
         current = {path: bases[path].seen.state for path in staged}
         self.steps = plan.build(wanted, current, self._copies)
+        self.whole = whole.ready(self._shadow.folder, self.steps, self._unmade)
+        for path in self._unmade.keys() - whole.directories(self.whole):
+            self._make_directory(path, self._unmade.pop(path))
+
+    def new_versions(self) -> list[str]:
+        """What must be durable before the commit point, by its name in the shadow directory."""
+        made = (s for s in self.steps if s.new and s.new.kind != LINK and not s.moves)
+        names = [step.source for step in made if step.source and step.path not in self._unmade]
+        return [*names, *sorted(whole.directories_of(names))]
 
     def _want(self, path: str, node: Node) -> Wanted:
         old = (base := self._shadow.bases[path]).seen.state
@@ -80,7 +92,7 @@ class PreparedPlan:
             stays = left is None or (left.blob is None and left.origin == node.origin)
             if old is not None and old.kind == node.kind and (node.origin == path or not stays):
                 return Wanted(old._replace(mode=node.mode), None, node.origin, node.origin != path)
-        return self._file(path, node)
+        return self._file(path, node, base.label)
 
     def _link(self, path: str, node: Node, target: str) -> Wanted:
         source, date = Role.ATTEMPT.new_name(), self._view.chosen_date(path, node)
@@ -93,36 +105,22 @@ class PreparedPlan:
                 osfs.utime(full, date)
         return Wanted(State(LINK, 0o777, 0, target), source, node.origin, forced=node.incidental)
 
-    def _file(self, path: str, node: Node) -> Wanted:
+    def _file(self, path: str, node: Node, label: str | None) -> Wanted:
         source, content = node.blob, self._view.content(node)
-        if (info := fingerprint.lstat(content)) is None or not stat.S_ISREG(info.st_mode):
-            raise CommitError(f"the staged content of {path} is missing; stage it again")
-        label = self._shadow.bases[path].label
         if not self._write:
-            state = fingerprint.take(content, info, -1)[0].state
+            state = fingerprint.take(content, _stat(path, content), -1)[0].state
             assert state is not None
             state = State(FILE, node.mode, state.size, state.digest)
             return Wanted(state, source or content, node.origin, False, label, node.incidental)
-        is_own, is_stale = Role.STAGED.includes(source), path in self._stale
-        if is_stale or not is_own:
-            # A file with other names must not have its mode and mtime set through this one.
-            share = source is not None and info.st_nlink == 1 and not is_stale
-            source = Role.ATTEMPT.new_name()
-            (osfs.link_or_copy if share else osfs.duplicate)(content, self._shadow.locate(source))
-            info = os.lstat(content := self._shadow.locate(source))
-        if not info.st_mode & 0o400:
-            osfs.chmod(content, 0o600)
-            info = os.lstat(content)
-        if is_stale:
-            bytecode.expire(content)
-        seen, data = fingerprint.take(content, info, pack.MAX_TEXT)
-        if data and (corrected := self._without_real_paths(path, data)) is not None:
-            content = self._shadow.locate(source := Role.ATTEMPT.new_name())
-            osfs.write_new(content, corrected, 0o600)
-            osfs.utime(content, info.st_mtime_ns)
-            seen, data = fingerprint.take(content, info := os.lstat(content), pack.MAX_TEXT)
-        assert seen.state is not None
-        state = State(FILE, node.mode, seen.state.size, seen.state.digest)
+        if not (is_own := is_private(source)) or path in self._stale:
+            content = self._shadow.locate(source := self._own_copy(path, node, content))
+        info, state, data = _read(path, content, node.mode)
+        if data and real_paths.is_named_in(data, self._view.tree.root):
+            if (corrected := self._without_real_paths(path, data)) is not None:
+                content = self._shadow.locate(source := Role.ATTEMPT.new_name())
+                osfs.write_new(content, corrected, 0o600)
+                osfs.utime(content, info.st_mtime_ns)
+                info, state, data = _read(path, content, node.mode)
         state = self._apply_metadata(path, content, state, info)
         self._mtimes[path] = info.st_mtime_ns
         if data is not None:
@@ -131,6 +129,16 @@ class PreparedPlan:
             if is_text(data):
                 self._keep_text(path, node, data)
         return Wanted(state, source, node.origin, False, label, node.incidental)
+
+    def _own_copy(self, path: str, node: Node, content: str) -> str:
+        """A name for this attempt alone, for content that others can reach or that must change."""
+        # A file with other names must not have its mode and mtime set through this one.
+        share = _stat(path, content).st_nlink == 1 and node.blob and path not in self._stale
+        full = self._shadow.locate(source := Role.ATTEMPT.new_name())
+        (osfs.link_or_copy if share else osfs.duplicate)(content, full)
+        if path in self._stale:
+            bytecode.expire(full)
+        return source
 
     def _keep_text(self, path: str, node: Node, data: bytes) -> None:
         if len(data) > fingerprint.SMALL and node.origin == path:
@@ -146,9 +154,9 @@ class PreparedPlan:
 
     def _without_real_paths(self, path: str, data: bytes) -> bytes | None:
         """Text that names the workspace in place of `txn.path()`, which ends with the commit."""
-        if not real_paths.is_named_in(data, root := self._view.tree.root) or cache_of(path):
+        if cache_of(path):
             return None
-        label = self._shadow.bases[path].label
+        root, label = self._view.tree.root, self._shadow.bases[path].label
         private = os.fsencode(self._view.real_paths.locate(""))
         corrected = data.replace(private, os.fsencode(root))
         if label is not None or not is_text(data) or real_paths.is_named_in(corrected, root):
@@ -161,14 +169,23 @@ class PreparedPlan:
 
     def _directory(self, path: str, node: Node) -> Wanted:
         base, state = self._shadow.bases[path], State(DIR, node.mode, 0, "")
-        source = Role.ATTEMPT.new_name()
-        if self._write and (base.state is None or base.state.kind != DIR):
-            osfs.mkdir(full := self._shadow.locate(source))
-            state = self._apply_metadata(path, full, state, os.lstat(full))
-            self._inherited[path] = metadata.inherited_from(full)
         if self._write and (date := self._view.chosen_date(path, node)) is not None:
             self._dates[path] = date
-        return Wanted(state, source, label=base.label, forced=path in self._dates)
+        want = Wanted(state, Role.ATTEMPT.new_name(), label=base.label, forced=path in self._dates)
+        if not self._write or (base.state is not None and base.state.kind == DIR):
+            return want
+        is_plain = node.origin is None and base.label is None and not node.mode & stat.S_ISGID
+        if self._has_output and is_plain and self._inherited_from(paths.parent(path)) == _NOTHING:
+            self._unmade[path], self._inherited[path] = want, _NOTHING
+            return want
+        return self._make_directory(path, want)
+
+    def _make_directory(self, path: str, want: Wanted) -> Wanted:
+        assert want.source is not None and want.state is not None
+        osfs.mkdir(full := self._shadow.locate(want.source))
+        state = self._apply_metadata(path, full, want.state, os.lstat(full))
+        self._inherited[path] = metadata.inherited_from(full)
+        return want._replace(state=state)
 
     def _apply_metadata(self, path: str, full: str, state: State, info: os.stat_result) -> State:
         """Give a new version the owner, attributes and mode that it would have had in place."""
@@ -181,7 +198,7 @@ class PreparedPlan:
                 self.warnings.append(f"{path} does not inherit its directory's ACL")
             mode = metadata.inherit(parent, full, node.mode, directory=node.kind == DIR)
             state, is_touched = state._replace(mode=mode) if node.inherits else state, True
-        if fingerprint.mode_of(os.lstat(full) if is_touched else info) != shadow_mode(state):
+        if (os.lstat(full) if is_touched else info).st_mode & 0o7777 != shadow_mode(state):
             metadata.set_mode(full, shadow_mode(state))
             if ((now := fingerprint.mode_of(os.lstat(full))) ^ shadow_mode(state)) & 0o777:
                 return state._replace(mode=now)  # This file system has no modes.
@@ -236,6 +253,30 @@ class PreparedPlan:
             spans = pack.add(self._shadow.locate(pack.AFTER), *self._texts.values())
             self._copies.update(zip(self._texts, spans, strict=True))
             self._texts, self._text_bytes = {}, 0
+
+
+def _stat(path: str, content: str) -> os.stat_result:
+    if (info := fingerprint.lstat(content)) is None or not stat.S_ISREG(info.st_mode):
+        raise CommitError(f"the staged content of {path} is missing; stage it again")
+    return info
+
+
+def _read(path: str, content: str, mode: int) -> tuple[os.stat_result, State, bytes | None]:
+    """A new version's stat and state, and its bytes if history may keep them."""
+    try:
+        fd, start = osfs.open_to_read(content), None
+    except OSError:
+        if not _stat(path, content).st_mode & stat.S_IRUSR:
+            osfs.chmod(content, 0o600)
+        fd, start = osfs.open_to_read(content), None
+    try:
+        if not stat.S_ISREG((info := os.fstat(fd)).st_mode):
+            _stat(path, content)
+        info, size, digest, start = fingerprint.hashed(fd, info.st_size, pack.MAX_TEXT)
+    finally:
+        descriptors.close(fd, start)
+    is_whole = size == len(start) <= pack.MAX_TEXT
+    return info, State(FILE, mode, size, digest), start if is_whole else None
 
 
 def changes(view: View) -> list[Change]:

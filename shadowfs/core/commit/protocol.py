@@ -18,7 +18,7 @@ from functools import partial
 from shadowfs.core.commit import priority
 from shadowfs.core.commit.participant import Participant
 from shadowfs.core.commit.prepare import PreparedPlan
-from shadowfs.core.promotion import plan, promote
+from shadowfs.core.promotion import plan, promote, whole
 from shadowfs.core.promotion.changes import describe
 from shadowfs.core.promotion.plan import Step
 from shadowfs.core.staging import ownership
@@ -29,7 +29,7 @@ from shadowfs.core.store import folders, recovery
 from shadowfs.core.store.records import Record
 from shadowfs.errors import IN_USE, Conflict, ConflictError
 from shadowfs.fs import fingerprint, metadata, osfs, paths, writers
-from shadowfs.fs.fingerprint import DIR, FILE, Fingerprint
+from shadowfs.fs.fingerprint import DIR, Fingerprint
 from shadowfs.results import Call, Receipt
 
 Seen = dict[str, Fingerprint]  # What each path of a plan held under the commit lock.
@@ -82,14 +82,15 @@ class Commit:
         shadow.save()
         state = shadow.state
         shadow.update(state.to(Phase.ACCEPTING if state.is_proposed else Phase.COMMITTING))
-        prepared = PreparedPlan(view, staged, write=True)
+        anchor = ownership.descriptor(shadow.folder) if self._store.durable else None
+        with osfs.flushing_ahead(sum(1 for node in staged.values() if node.blob), anchor):
+            prepared = PreparedPlan(view, staged, write=True)
         prepared.warnings += state.warnings
         prepared.warnings += [
             f"{path} was replaced whole by a program that never saw it; path() gives it a copy"
             for path in sorted(view.unseen)
         ]
-        made = (step for step in prepared.steps if step.new and step.new.kind in (FILE, DIR))
-        new = [step.source for step in made if step.source and not step.moves]
+        new = prepared.new_versions()
         new += [blob for participant in self._joined for blob in participant.prepare()]
         if prepared.steps or new:
             self._store.reporter.progress("writing to the disk")
@@ -115,6 +116,7 @@ class Commit:
                 steps.append(step)
                 seen[step.path] = now
         directories = self._keep_before_images(steps, seen)
+        ready = whole.remaining(prepared.whole, steps)
         record = self._record(prepared, steps, seen)
         if not steps:
             store.journal.append(record)
@@ -124,7 +126,7 @@ class Commit:
         # Recovery can link the before-images again, so their flush may follow the journal's. By
         # then a journalling file system has written them anyway.
         flush_links = partial(self._flush, [*directories, shadow.folder]) if store.durable else None
-        promotion = promote.Promotion(store.tree, shadow.folder, seen, live)
+        promotion = promote.Promotion(store.tree, shadow.folder, seen, live, ready)
         try:
             store.journal.append(record, flush_links)  # A crash after this line rolls forward.
             promotion.run(steps)
@@ -133,7 +135,7 @@ class Commit:
             self._verify_before_images(steps, live)
             folders.finish(store.layout, shadow.id, steps)
         except BaseException as error:
-            self._take_back(steps, promotion.reached, error)
+            self._take_back(steps, promotion.reached(), error)
             raise
         return record
 

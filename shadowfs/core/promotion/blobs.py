@@ -15,10 +15,18 @@ class Role(StrEnum):
     BEFORE = "b"  # A before-image.
     SAVEPOINT = "p"  # A savepoint's copy of a file that a handle or a program can change.
     REAL_PATH = "tree"  # The directory that `txn.path()` hands out, and all in it.
-    RUN = "run-"  # A running command's directory.
+    RUN = "run-"  # A command's directory. The files in it that are staged outlast the command.
 
     def new_name(self) -> str:
         return self + os.urandom(8).hex()
 
     def includes(self, name: str | None) -> bool:
         return name is not None and name.startswith(self)
+
+
+_PRIVATE = Role.STAGED, Role.RUN
+
+
+def is_private(name: str | None) -> bool:
+    """Whether a blob is out of reach of the programs that were given `txn.path()`."""
+    return name is not None and name.startswith(_PRIVATE)

@@ -11,6 +11,7 @@ from shadowfs.fs.fingerprint import DIR, FILE, State, state_from
 
 Span = tuple[int, int]  # The offset and length of a copy in a pack file.
 OWNER_ALL = 0o700
+_BEFORE = Role.BEFORE.value  # Looking up an enum's member is slow, for each of many steps.
 
 
 class Step(NamedTuple):
@@ -48,7 +49,7 @@ class Step(NamedTuple):
     @property
     def moves(self) -> bool:
         """Whether the new version is a file that was already in the tree."""
-        return self.source is not None and self.source.startswith(Role.BEFORE)
+        return self.source is not None and self.source.startswith(_BEFORE)
 
     def inverse(self) -> Step:
         return Step(self.path, self.new, self.old, self.before, self.source, None, self.label)
@@ -119,9 +120,9 @@ def build(
                 continue
         source = want.source
         if want.moved and want.origin is not None:
-            source = f"{Role.BEFORE}{index[want.origin]}"
+            source = f"{_BEFORE}{index[want.origin]}"
         origin = None if want.origin == path else want.origin
-        before = None if old is None else Role.BEFORE + str(number)
+        before = None if old is None else f"{_BEFORE}{number}"
         steps.append(Step(path, old, new, source, before, origin, want.label, copies.get(path)))
     return steps
 

@@ -2,19 +2,22 @@
 
 It opens read-only directories, removes and inserts names in the `order` that readers need, and sets
 modes and directories' dates. A new name is made by a hard link, which never overwrites. An existing
-file is swapped by `os.replace`, with one look at it immediately before.
+file is swapped by `os.replace`, with one look at it immediately before. A directory that is `whole`
+moves with its files in it.
 """
 
 import errno
 import json
 import os
 import stat
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from shadowfs.core.promotion import order
 from shadowfs.core.promotion.blobs import DATES
 from shadowfs.core.promotion.plan import OWNER_ALL, Step
+from shadowfs.core.promotion.whole import Whole, directories, is_untouched, paths_inside
 from shadowfs.fs import bytecode, fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, LINK, Fingerprint
 from shadowfs.fs.tree import Tree, TreeScan
@@ -43,30 +46,48 @@ class Promotion:
     """
 
     def __init__(
-        self, tree: Tree, folder: str, seen: Mapping[str, Fingerprint], live: Collection[str] = ()
+        self,
+        tree: Tree,
+        folder: str,
+        seen: Mapping[str, Fingerprint],
+        live: Collection[str] = (),
+        whole: Mapping[str, Whole] = {},
     ) -> None:
         self._live = live
+        self._whole = whole
         self._tree = tree
         self._folder = folder
         self._seen = seen
         self._open: list[tuple[str, int]] = []
         self._dates: dict[str, int] = {}
-        self.reached: set[str] = set()  # The paths that may have been changed so far.
+        self._reached: set[str] = set()
+
+    def reached(self) -> set[str]:
+        """The paths that may have been changed so far."""
+        return self._reached | self._inside(self._reached)
+
+    def _inside(self, chosen: Collection[str]) -> set[str]:
+        """The paths that move along with those of some paths that are whole directories."""
+        return paths_inside(whole for path, whole in self._whole.items() if path in chosen)
 
     def run(
         self, steps: Sequence[Step], skipped: list[Step] | None = None, *, dates: bool = True
     ) -> None:
         """Raises `Raced` at a path that is not as seen, or else adds it to `skipped`."""
-        self._drop_stale_bytecode(steps)
+        inside = self._inside(self._whole)
+        separate = [step for step in steps if step.path not in inside] if inside else steps
+        self._drop_stale_bytecode(separate)
         passes: list[tuple[Callable[[Step, int, str], None], list[Step]]] = [
             (self._make_writable, [step for step in steps if _is_read_only_directory(step)]),
         ]
-        for going, coming in order.batches(self._tree, steps):
+        for going, coming in order.batches(self._tree, separate):
             passes += [(self._remove, going), (self._insert, coming)]
         passes.append((self._set_mode, [step for step in reversed(steps) if _needs_mode(step)]))
         if dates and any(step.new and step.new.kind == DIR for step in steps):
+            # Whole directories are dated as if their files had come one by one.
+            self._dates = dict.fromkeys(directories(self._whole), time.time_ns())
             with suppress(FileNotFoundError, ValueError):  # A power cut can take them.
-                self._dates = json.loads(osfs.read(f"{self._folder}/{DATES}"))
+                self._dates.update(json.loads(osfs.read(f"{self._folder}/{DATES}")))
             passes.append((self._set_date, [step for step in steps if step.path in self._dates]))
         left_alone: set[str] = set()
         for action, chosen in passes:
@@ -80,6 +101,9 @@ class Promotion:
             finally:
                 while self._open:
                     os.close(self._open.pop()[1])
+        if skipped is not None:
+            stayed = self._inside(left_alone) - left_alone
+            skipped += [step for step in steps if step.path in stayed]
 
     def _drop_stale_bytecode(self, steps: Sequence[Step]) -> None:
         """Remove what Python would take for a new version's bytecode. It makes that again."""
@@ -99,8 +123,8 @@ class Promotion:
 
     def _attempt(self, action: Callable[[Step, int, str], None], step: Step) -> bool:
         directory, _, name = step.path.rpartition("/")
-        first = step.path not in self.reached
-        self.reached.add(step.path)
+        first = step.path not in self._reached
+        self._reached.add(step.path)
         try:
             action(step, self._directory(directory), name or ".")
         except (Raced, OSError) as error:
@@ -108,7 +132,7 @@ class Promotion:
                 paths.name_in_error(error, step.path)
                 raise
             if first:
-                self.reached.discard(step.path)
+                self._reached.discard(step.path)
             return False
         return True
 
@@ -143,15 +167,28 @@ class Promotion:
 
     def _remove(self, step: Step, at: int, name: str) -> None:
         assert step.old is not None
-        if step.old.kind == DIR:
+        if step.path in self._whole:
+            self._move_back(step, self._whole[step.path], at, name)
+        elif step.old.kind == DIR:
             osfs.rmdir(name, at)
         else:
             self._last_look(step, at, name)
             osfs.unlink(name, at)
 
+    def _move_back(self, step: Step, whole: Whole, at: int, name: str) -> None:
+        """Unlike taking its files out one by one, this needs no free space."""
+        real, place = self._tree.full(step.path), f"{self._folder}/{whole.place}"
+        if not is_untouched(whole, step.path, real, self._seen):
+            raise Raced(step)
+        osfs.replace(real, place)
+        if not is_untouched(whole, step.path, place, self._seen):
+            osfs.replace(place, name, at)
+            raise Raced(step)
+
     def _insert(self, step: Step, at: int, name: str) -> None:
         assert step.new is not None
-        source = f"{self._folder}/{step.source}"
+        whole = self._whole.get(step.path)
+        source = f"{self._folder}/{whole.place if whole else step.source}"
         if step.replaces:
             self._last_look(step, at, name)
             osfs.replace(source, name, at)
@@ -196,7 +233,7 @@ def _needs_mode(step: Step) -> bool:
 def flush(tree: Tree, steps: Sequence[Step], anchor: int | None = None) -> None:
     """Make a plan that was carried out durable."""
     scan = TreeScan(tree)
-    changed = {paths.parent(step.path) for step in steps if step.source or step.before}
+    changed = {step.path.rpartition("/")[0] for step in steps if step.source or step.before}
     changed = {path for path in changed if scan.is_dir(path)}
     for step in filter(_needs_mode, steps):
         info = scan.lstat(step.path)

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from shadowfs.core.promotion import plan, replay
-from shadowfs.core.promotion.blobs import LOG
+from shadowfs.core.promotion.blobs import LOG, is_private
 from shadowfs.core.store import folders, pack, records
 from shadowfs.core.store.folders import RESCUED
 from shadowfs.core.store.journal import Journal, LastCommit, Tail, damaged
@@ -119,6 +119,15 @@ def _rescue_new(folder: str, step: plan.Step) -> bool:
     return True
 
 
+def _restage(folder: str, steps: Sequence[plan.Step]) -> None:
+    """Make staged text again that was moved to the tree, where somebody changed or removed it."""
+    for step in steps:
+        if is_private(step.source) and not os.path.lexists(source := f"{folder}/{step.source}"):
+            if (data := pack.new_version(folder, step)) is not None:
+                osfs.make_dirs(os.path.dirname(source))
+                osfs.write_atomically(source, data)
+
+
 def take_back(
     layout: Layout, journal: Journal, tree: Tree, txn_id: str, steps: Sequence[plan.Step]
 ) -> list[str]:
@@ -131,6 +140,8 @@ def take_back(
     finally:
         # Even on a disk that cannot flush, the old files are better put back at once.
         skipped = replay.backwards(tree, folder, steps)
+    with suppress(OSError):  # The tree comes first, even on a full disk.
+        _restage(folder, steps)
     warnings = []
     for step in skipped:
         warning = f"{step.resource} was changed during the failed commit, and was left as it is"

@@ -1,0 +1,161 @@
+"""A command's new directories, which enter the tree by one rename, under each kind of failure."""
+
+import errno
+import itertools
+import os
+from contextlib import suppress
+
+import pytest
+
+import shadowfs
+from shadowfs.testing import Faults
+from tests.proof.scenarios import UNPACK, UNPACKED, clone, recovered, state
+from tests.proof.test_crash import crash_everywhere, crashes
+from tests.proof.test_errors import fail_everywhere, full_from, interrupt_everywhere
+from tests.proof.test_power_model import cut_everywhere
+from tests.run.places import USERS, has_overlay
+from tests.support import TORTURE, contents
+
+pytestmark = pytest.mark.in_memory
+
+
+@pytest.fixture(autouse=True)
+def _needs_an_overlay():
+    if not has_overlay(USERS[0]):
+        pytest.skip("this user may not mount an overlay here")
+
+
+def test_a_crash_at_any_call_of_the_commit_leaves_all_or_nothing(tmp_path):
+    crash_everywhere(UNPACKED, tmp_path)
+
+
+def test_an_error_at_any_call_applies_all_or_nothing(tmp_path):
+    fail_everywhere(UNPACKED, tmp_path, lambda faults, at: faults.fail(at, errno.EIO))
+
+
+def test_an_interrupt_at_any_line_leaves_all_or_nothing(tmp_path):
+    interrupt_everywhere(tmp_path, 1 if TORTURE else 199, UNPACKED)
+
+
+@pytest.mark.parametrize("fail", [False, True] if TORTURE else [False])
+def test_a_power_cut_leaves_all_or_nothing(tmp_path, fail):
+    cut_everywhere(UNPACKED, tmp_path, fail=fail)
+
+
+def test_the_harness_fails_if_the_commands_directories_are_not_flushed(tmp_path):
+    def is_one(path):
+        return "/run-" in path and (tmp_path / "work" / path).is_dir()
+
+    with pytest.raises(AssertionError, match="wrong state"):
+        cut_everywhere(UNPACKED, tmp_path, dropped=is_one)
+
+
+def after_promotion(action):
+    """Fail the flush that follows promotion, and have `action` make each call from there on."""
+    failed = False
+
+    def around(name, real, arguments):
+        nonlocal failed
+        if failed:
+            return action(name, real, arguments)
+        if name == "fsync" and ".shadowfs" not in os.readlink(f"/proc/self/fd/{arguments[0]}"):
+            failed = True
+            raise OSError(errno.EIO, "injected")
+        return real(*arguments)
+
+    return Faults().intercept(around)
+
+
+def fail_late(root, action):
+    with shadowfs.Workspace(root) as ws:
+        UNPACKED.stage(txn := ws.begin("me"))
+        with after_promotion(action), pytest.raises(shadowfs.CommitError):
+            txn.commit()
+
+
+def commit_kept(root):
+    with shadowfs.Workspace(root, durable=False) as ws:
+        [kept] = [status.id for status in ws.transactions() if status.kept]
+        ws.reopen(kept).commit()
+        return state(ws)
+
+
+def test_a_crash_while_it_is_taken_back_keeps_all_of_the_work(tmp_path):
+    old, new = UNPACKED.build(tmp_path / "template")
+    for at in itertools.count(1):
+        calls = itertools.count()
+
+        def die(name, real, arguments, at=at, calls=calls):
+            return os._exit(77) if next(calls) == at else real(*arguments)
+
+        root = clone(tmp_path / "template", tmp_path / "work")
+        crashed = crashes(None, lambda root=root, die=die: fail_late(root, die))
+        assert recovered(root) == old
+        assert commit_kept(root) == new, f"a crash {at} calls after the error"
+        if not crashed:
+            break
+    assert at > 10
+
+
+def test_taking_it_back_needs_no_free_space(tmp_path):
+    old, new = UNPACKED.build(root := tmp_path / "work")
+
+    def refuse(name, real, arguments):
+        if name in ("write", "mkdir") or (name == "link" and "/n/" in arguments[0]):
+            raise OSError(errno.ENOSPC, "injected")
+        return real(*arguments)
+
+    fail_late(root, refuse)
+    assert recovered(root) == old
+    assert commit_kept(root) == new
+
+
+def test_a_disk_that_fills_at_any_call_applies_all_or_nothing(tmp_path):
+    fail_everywhere(UNPACKED, tmp_path, full_from)
+
+
+@pytest.mark.parametrize("saved", ["n/sub/mine", "n/f"])
+def test_a_save_at_any_call_of_taking_it_back_is_not_lost(tmp_path, saved):
+    UNPACKED.build(tmp_path / "template")
+    for at in itertools.count():
+        root, calls, was_saved = clone(tmp_path / "template", tmp_path / "work"), [], []
+
+        def save(name, real, arguments, at=at, root=root, calls=calls, was_saved=was_saved):
+            if len(calls) == at:
+                with suppress(FileNotFoundError):
+                    was_saved.append((root / saved).write_text("a person's\n"))
+            calls.append(name)
+            return real(*arguments)
+
+        fail_late(root, save)
+        if not was_saved:
+            break
+        found = {path: text for path, text in contents(root).items() if path.startswith("n/")}
+        assert found == {saved: "a person's\n"}, f"a save before call {at}"
+        with shadowfs.Workspace(root) as ws:
+            txn = ws.reopen(next(status.id for status in ws.transactions() if status.kept))
+            assert (txn.read_text("n/f"), txn.read_text("n/sub/g")) == ("1\n", "2\0")
+    assert at > 4
+
+
+def test_a_crash_at_any_call_after_the_command_keeps_all_that_it_wrote(tmp_path):
+    old, new = UNPACKED.build(tmp_path / "template")
+
+    def run(root, at):
+        ran, calls = tmp_path / f"ran{at}", itertools.count()
+
+        def die(name, real, arguments):
+            return os._exit(77) if ran.exists() and next(calls) == at else real(*arguments)
+
+        txn = shadowfs.Workspace(root).begin("me")
+        with Faults().intercept(die):
+            txn.run(["sh", "-ec", f"{UNPACK}; touch '{ran}'"], backend="overlay", check=True)
+
+    for at in itertools.count():
+        root = clone(tmp_path / "template", tmp_path / "work")
+        crashed = crashes(None, lambda root=root, at=at: run(root, at))
+        assert recovered(root) == old
+        assert commit_kept(root) == new, f"a crash at call {at}"
+        if not crashed:
+            break
+    assert at > 10
