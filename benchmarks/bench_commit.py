@@ -1,14 +1,18 @@
 """Durable commits, from begin to commit, against other ways of writing the same files."""
 
+import fcntl
+import json
 import os
 import sqlite3
 import subprocess
 import sys
 import time
 
+from xxhash import xxh3_128_hexdigest
+
 import shadowfs
 from benchmarks.harness import git, interleaved, milliseconds, report
-from shadowfs.fs import osfs
+from shadowfs.fs import native, osfs
 
 SIZE = 4096
 
@@ -59,6 +63,54 @@ def floor(root, names, data):
     os.close(anchor)
 
 
+def hashed(path, *, asks_for_writers=True):
+    fd = os.open(path, os.O_RDONLY)
+    if asks_for_writers and sys.platform == "linux":
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    digest, info = xxh3_128_hexdigest(os.read(fd, 2 * SIZE)), os.fstat(fd)
+    os.close(fd)
+    return digest, info.st_ino, info.st_mtime_ns, info.st_ctime_ns
+
+
+def checked_floor(root, names, data):
+    """The floor, with the fewest calls that shadowfs's checks, log and history need."""
+    os.makedirs(folder := f"{root}/.state/open/{time.time_ns()}")
+    anchor, is_large = os.open(folder, os.O_RDONLY), len(names) >= 30
+    log, steps = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), {}
+    for name in names:
+        fcntl.flock(log, fcntl.LOCK_EX)
+        os.lstat(real := f"{root}/{name}")
+        assert os.access(real, os.W_OK)
+        osfs.write_new(f"{folder}/{name}", data, start=not is_large)
+        steps[name] = hashed(real, asks_for_writers=False), xxh3_128_hexdigest(data)
+        os.write(log, json.dumps([name, steps[name]]).encode())
+        fcntl.flock(log, fcntl.LOCK_UN)
+        native.listxattr(real)
+    osfs.write_new(f"{folder}/copies", data * len(names))
+    new = [f"{folder}/{name}" for name in names]
+    osfs.flush([*new, folder, f"{root}/.state/open"], anchor, started=True)
+    for name in names:
+        real = f"{root}/{name}"
+        assert hashed(real) == steps[name][0]
+        os.utime(f"{folder}/{name}")
+        os.link(real, f"{folder}/{name}.before")
+    with open(f"{root}/.state/journal", "a") as journal:
+        print(json.dumps(steps), file=journal, flush=True)
+        os.fsync(journal.fileno())
+    os.fsync(anchor)
+    for name in names:
+        real = f"{root}/{name}"
+        assert os.lstat(real).st_ino == steps[name][0][1]
+        os.replace(f"{folder}/{name}", real)
+    osfs.flush([str(root)])
+    for name in names:
+        assert hashed(f"{folder}/{name}.before")[0] == steps[name][0][0]
+    os.replace(folder, f"{root}/.state/{os.path.basename(folder)}")
+    os.close(log)
+    os.close(anchor)
+
+
 def plain(root, names, data):
     for name in names:
         with open(f"{root}/{name}", "wb") as file:
@@ -83,7 +135,7 @@ def git_commit(root, names):
 
 
 def replace(top, count, repeats, target):
-    for name in ("shadowfs", "careful", "floor", "plain", "git"):
+    for name in ("shadowfs", "careful", "floor", "checked", "plain", "git"):
         names = prepare(top / name, count)
     durable_git(top / "git", "init")
     database = sqlite3.connect(top / "files.db")
@@ -99,7 +151,8 @@ def replace(top, count, repeats, target):
         contestants = {
             "shadowfs": lambda: transaction(ws, names, text()),
             "careful": lambda: careful(top / "careful", names, text()),
-            "floor": lambda: floor(top / "floor", names, text()),
+            "floor": lambda: floor(str(top / "floor"), names, text()),
+            "checked floor": lambda: checked_floor(str(top / "checked"), names, text()),
             "git": lambda: git_commit(top / "git", names),
             "sqlite": sqlite,
             "unflushed": lambda: plain(top / "plain", names, text()),
