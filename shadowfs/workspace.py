@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, get
 
 import shadowfs_mailbox as mail
 from shadowfs import values
-from shadowfs.control import retry
 from shadowfs.core import documents
 from shadowfs.core.lifecycle import reaping, status
 from shadowfs.core.staging.read import Reader, committed_reader
 from shadowfs.core.staging.state import Options
 from shadowfs.core.store import events
-from shadowfs.core.upkeep import fsck, prune
 from shadowfs.errors import InvalidValue, ShadowError
 from shadowfs.fs.paths import PathArg, text_of
 from shadowfs.options import (
@@ -141,6 +139,8 @@ class Workspace:
         From the third attempt on, other commits to what it needs wait for a moment. Await
         it if `fn` is async.
         """
+        from shadowfs.control import retry
+
         if not callable(fn):
             raise InvalidValue(f"atomically takes a function of a transaction, not {fn!r}")
         if isinstance(scopes := begin_args.get("scopes"), Iterator):  # Each attempt needs them.
@@ -343,6 +343,8 @@ class Workspace:
         the newest `keep`, or beyond the newest `max_bytes`. `kept` removes kept work and displaced
         saves too. With no argument, it applies the retention policy now.
         """
+        from shadowfs.core.upkeep import prune
+
         reaping.reap(self._live().store)
         if id is not None:
             if (older_than, keep, max_bytes) != (None, None, None):
@@ -430,7 +432,7 @@ class Workspace:
         to the dead letters. It returns how many it has handled, once nothing has been due for
         `until_idle` seconds or the workspace is closed.
         """
-        from shadowfs.control import consuming
+        from shadowfs.control import consuming, retry
 
         consuming.require_handler(handler)
         consuming.require_options(begin_args)
@@ -474,6 +476,8 @@ class Workspace:
 
     def check(self) -> list[str]:
         """The problems in `.shadowfs`. Empty when it is sound."""
+        from shadowfs.core.upkeep import fsck
+
         return fsck.problems(self._live().store)
 
 

@@ -29,11 +29,12 @@ if TYPE_CHECKING:
 ERROR, CONFLICT = 1, 3
 _ROOT_HELP = "The workspace. Default: the nearest directory upward with .shadowfs, else this one."
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
-# Importing one of these adds its commands to `app`. Those that scripts run most come first.
+# Importing one of these adds its commands to `app`. One that is named like the command is tried
+# first, and then those that scripts run most.
 _MODULES = (
     "transactions",
-    "run",
     "files",
+    "run",
     "setup",
     "drafts",
     "history",
@@ -88,7 +89,7 @@ class _Commands(click.Group):
     """It imports modules until one has added the command that is asked for."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module in _MODULES:
+        for module in sorted(_MODULES, key=lambda name: name != cmd_name):
             if cmd_name not in self.commands:
                 import_module(f"{__package__}.{module}")
         return super().get_command(ctx, cmd_name)

@@ -11,7 +11,6 @@ from shadowfs.core.staging.view import View
 from shadowfs.core.store import events, folders
 from shadowfs.core.store.layout import MOVES, Layout
 from shadowfs.core.store.store import Store
-from shadowfs.core.upkeep import fsck
 from shadowfs.errors import Conflict, ShadowError, WayOut
 from shadowfs.fs import generated, lock
 from shadowfs.fs.paths import PathArg
@@ -25,6 +24,8 @@ from shadowfs.workspace import Workspace, engine_of
 
 def find_damage(root: PathArg) -> list[str]:
     """Like `Workspace.check`, but it works where a workspace will not open."""
+    from shadowfs.core.upkeep import fsck
+
     return fsck.problems(Store(Layout(root)))
 
 

@@ -17,11 +17,11 @@ from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging import stale_bytecode
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.errors import InvalidValue, ShadowError, TransactionClosed, WayOut
-from shadowfs.fs import bytecode, lock, osfs, paths, processes
+from shadowfs.fs import bytecode, lock, osfs, paths
 from shadowfs.fs.fingerprint import DIR, lstat
 from shadowfs.fs.generated import GENERATED
 from shadowfs.git import running
-from shadowfs.run import copying, live, overlay
+from shadowfs.run import live, overlay
 from shadowfs.run.layer import COPY, OVERLAY, Layer, signatures
 from shadowfs.run.originals import Originals
 from shadowfs.run.output import OutputStager
@@ -75,6 +75,8 @@ def run(
         except _NoOverlay as why:
             if backend == OVERLAY:
                 raise ShadowError(f"no overlay, since {why}. The copy back end works.") from None
+            from shadowfs.run import copying
+
             note(f"no overlay, since {why}: {copying.differs(choices.confine)}")
     done = done or _Run(session, COPY, choices, stage, note).run(argv, arguments, launch)
     done.notes = notes
@@ -150,6 +152,8 @@ class _Run:
         )
 
     def _report_survivors(self) -> None:
+        from shadowfs.fs import processes
+
         if left := processes.started_with(f"{_MARKER}={self._name}", self._folder):
             named = ", ".join(f"{each.command[:60]} (process {each.pid})" for each in left[:5])
             self._note(
@@ -186,6 +190,8 @@ class _Run:
         if self._backend == OVERLAY:
             layer = overlay.build(view, self._folder, {**staged, **stale}, sizes)
         else:
+            from shadowfs.run import copying
+
             layer = copying.build(view, self._folder, staged)
         for path in stale.keys() & layer.placed.keys():
             bytecode.expire(layer.locate(path))
@@ -228,6 +234,8 @@ class _Run:
                 raise _NoOverlay(why) from None
             finally:
                 self._is_unreachable = watch.finish()
+        from shadowfs.run import copying
+
         cwd = layer.locate(arguments["cwd"])
         # A repository that contains the workspace is not in the copy, and must not be found.
         env.update(PWD=cwd, GIT_CEILING_DIRECTORIES=os.path.dirname(layer.locate()))

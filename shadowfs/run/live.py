@@ -7,7 +7,7 @@ a new file of it. Neither should end in a conflict.
 from contextlib import suppress
 
 from shadowfs.core.staging.view import View
-from shadowfs.fs import databases, descriptors, fingerprint, osfs, paths, snapshots, writers
+from shadowfs.fs import databases, descriptors, fingerprint, osfs, paths, writers
 
 
 def files_in_use(view: View) -> dict[str, int]:
@@ -18,6 +18,8 @@ def files_in_use(view: View) -> dict[str, int]:
 
 def snapshot(view: View, path: str, found: writers.Writers) -> bytes | None:
     """One consistent file with all the rows, if the path is a database that is in use."""
+    from shadowfs.fs import snapshots
+
     full = view.tree.full(path)
     staged = any(
         p in view.shadow.nodes or view.real_paths.covers(p) for p in databases.files_of(path)

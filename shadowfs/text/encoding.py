@@ -16,10 +16,10 @@ _BOMS = (
 )
 # The shapes of characters whose later bytes can be ASCII: in Shift-JIS; in GBK, Big5 and the like.
 _MULTIBYTE = (
-    re.compile(rb"[\x81-\x9f\xe0-\xfc][\x40-\x7e\x80-\xfc]"),
-    re.compile(rb"[\x81-\xfe](?:[\x40-\x7e\x80-\xfe]|\d[\x81-\xfe]\d)|\xff[\x80-\xff]"),
+    rb"[\x81-\x9f\xe0-\xfc][\x40-\x7e\x80-\xfc]",
+    rb"[\x81-\xfe](?:[\x40-\x7e\x80-\xfe]|\d[\x81-\xfe]\d)|\xff[\x80-\xff]",
 )
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_UNDECODED = "[\udc80-\udcff]"
 _LONGEST_CHARACTER = 4  # In bytes.
 
 
@@ -70,7 +70,7 @@ def byte_offsets(data: bytes, codec: str, errors: str, places: Sequence[int]) ->
 
 def inside_character(text: str, places: Sequence[int]) -> int | None:
     """In text that did not read as UTF-8, the first of these places that may split a character."""
-    if not places or text.isascii() or not _UNDECODED.search(text):
+    if not places or text.isascii() or not re.search(_UNDECODED, text):
         return None
     data = text.encode("utf-8", "surrogateescape")
     pieces = (text[a:b].encode("utf-8", "surrogateescape") for a, b in pairwise([0, *places]))
@@ -78,7 +78,7 @@ def inside_character(text: str, places: Sequence[int]) -> int | None:
     found = (
         by_offset[offset]
         for shape in _MULTIBYTE
-        for character in shape.finditer(data)
+        for character in re.finditer(shape, data)
         for offset in range(character.start() + 1, character.end())
         if offset in by_offset
     )
@@ -89,5 +89,5 @@ def is_legacy(text: str) -> bool:
     """Whether most of the non-ASCII bytes are not UTF-8."""
     if text.isascii():
         return False
-    escaped = len(_UNDECODED.findall(text))
+    escaped = len(re.findall(_UNDECODED, text))
     return escaped > len(re.findall("[^\0-\x7f\udc80-\udcff]", text))

@@ -7,9 +7,7 @@ from collections.abc import Callable
 # Format characters count too: some reorder the text around them, and some hide in it.
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 # Between other characters outside ASCII, the two joiners are spelling, as in Persian and emoji.
-_SUSPECT = re.compile(
-    r"[^ -~\u200c\u200d]|(?<![^\0-\x7f])[\u200c\u200d]|[\u200c\u200d](?![^\0-\x7f])"
-)
+_SUSPECT = r"[^ -~\u200c\u200d]|(?<![^\0-\x7f])[\u200c\u200d]|[\u200c\u200d](?![^\0-\x7f])"
 
 
 def _backslashed(character: str) -> str:
@@ -25,4 +23,4 @@ def visible(text: str, keep: str = "", escape: Callable[[str], str] = _backslash
         hidden = match[0] not in keep and unicodedata.category(match[0]) in _HIDDEN
         return escape(match[0]) if hidden else match[0]
 
-    return text if text.isprintable() else _SUSPECT.sub(shown, text)
+    return text if text.isprintable() else re.sub(_SUSPECT, shown, text)

@@ -11,10 +11,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from shadowfs.core.promotion.plan import Step, step_from
-from shadowfs.core.store import recovery
 from shadowfs.core.store.journal import Tail
 from shadowfs.core.store.layout import Layout
 from shadowfs.core.store.store import Store
+from shadowfs.core.store.unfinished import needs_recovery
 from shadowfs.fs import fingerprint
 from shadowfs.watch.changes import COMES, GOES, Batch, Change, Kind
 
@@ -47,7 +47,7 @@ class Commits:
 
 def is_idle(layout: Layout, tail: Tail) -> bool:
     """Whether no commit is under way, and every one that failed has its rollback record."""
-    return not recovery.is_needed(layout, tail) and not layout.ids("aborting")
+    return not needs_recovery(layout, tail) and not layout.ids("aborting")
 
 
 def earliest(batch: Batch, position: int) -> int:

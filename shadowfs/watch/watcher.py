@@ -17,8 +17,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from shadowfs.core.staging import ownership
-from shadowfs.core.store import recovery
 from shadowfs.core.store.store import Store
+from shadowfs.core.store.unfinished import needs_recovery
 from shadowfs.errors import ShadowError, log_exception
 from shadowfs.fs import osfs, paths
 from shadowfs.watch import authorship
@@ -209,7 +209,7 @@ class Watcher:
 
     def _send(self, store: Store) -> None:
         # An unfinished commit must stay the last record, and a watcher does not run recovery.
-        if not recovery.is_needed(store.layout, store.journal.tail()):
+        if not needs_recovery(store.layout, store.journal.tail()):
             self._outbox.send(store)
 
     def _repositioned(self, batch: Batch, position: int, created: int) -> tuple[Batch, int]:

@@ -29,6 +29,7 @@ WITHOUT_DRAFTS = [
     *("shadowfs.cli.drafts", "shadowfs.draft", "shadowfs.drafts.folder", "shadowfs.revise"),
 ]
 ENGINE = ["ctypes", "shadowfs.core.staging", "shadowfs.results", "shadowfs.workspace"]
+ENGINE += ["shadowfs.core.promotion.promote"]
 
 
 def imported_by(root, *arguments):
@@ -55,7 +56,8 @@ def test_status_loads_the_engine_only_if_there_is_something_to_show(used, root):
 
 
 def test_run_loads_nothing_for_drafts_diffs_or_servers(used, root):
-    assert imported_by(root, "run", "--", "true") & {*NEVER, *WITHOUT_DRAFTS} == set()
+    unwanted = {*NEVER, *WITHOUT_DRAFTS, "shadowfs.cli.transactions", "shadowfs.core.upkeep.fsck"}
+    assert imported_by(root, "run", "--", "true") & unwanted == set()
 
 
 def test_a_drafts_diff_and_landing_load_nothing_for_copying_or_servers(used, root):

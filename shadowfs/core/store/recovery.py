@@ -14,33 +14,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from shadowfs.core.promotion import plan, replay
-from shadowfs.core.promotion.blobs import LOG, is_private
+from shadowfs.core.promotion.blobs import is_private
 from shadowfs.core.store import folders, pack, records
 from shadowfs.core.store.folders import RESCUED
 from shadowfs.core.store.journal import Journal, LastCommit, Tail, damaged
 from shadowfs.core.store.layout import Layout
+from shadowfs.core.store.unfinished import is_unfinished, needs_recovery
 from shadowfs.errors import RecoveryError, WayOut
 from shadowfs.fs import osfs
 from shadowfs.fs.fingerprint import FILE, LINK
 from shadowfs.fs.paths import STATE_DIR
 from shadowfs.fs.tree import Tree
-
-
-def is_needed(layout: Layout, tail: Tail) -> bool:
-    if tail.torn or (tail.last_commit is not None and tail.last_commit.end > tail.end):
-        return True
-    # In the order in which the directory moves, so that it cannot slip past.
-    return tail.txn_id is not None and (
-        is_unfinished(layout, tail.txn_id)
-        or os.path.exists(layout.folder("aborting", tail.txn_id))
-        or os.path.exists(f"{layout.folder('history', tail.txn_id)}/{LOG}")
-    )
-
-
-def is_unfinished(layout: Layout, txn_id: str) -> bool:
-    # A program that still has a path from `txn.path()` may make the open directory again.
-    opened, history = layout.folder("open", txn_id), layout.folder("history", txn_id)
-    return os.path.exists(opened) and not os.path.exists(history)
 
 
 def recover(layout: Layout, journal: Journal, tree: Tree) -> list[str]:
@@ -51,7 +35,7 @@ def recover(layout: Layout, journal: Journal, tree: Tree) -> list[str]:
     try:
         if tail.torn:
             journal.cut(tail.end)
-        if (txn_id := tail.txn_id) is None or not is_needed(layout, tail._replace(torn=False)):
+        if (txn_id := tail.txn_id) is None or not needs_recovery(layout, tail._replace(torn=False)):
             return []
         record = next((each for _, each in journal.read(tail.start, tail.end)), {})
         if record.get("id") != txn_id:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
-from shadowfs.core.store import recovery
 from shadowfs.core.store.journal import Journal, Tail
 from shadowfs.core.store.layout import Layout
 from shadowfs.core.store.records import Record
 from shadowfs.core.store.timeline import Timeline
+from shadowfs.core.store.unfinished import needs_recovery
 from shadowfs.errors import RecoveryError, ShadowError, WayOut
 from shadowfs.fs import lock, osfs
 from shadowfs.fs.tree import Tree
@@ -69,7 +69,7 @@ class Store:
         """The journal's end, or None if a commit is under way or needs recovery."""
         tail = self.tail()
         if tail is not self._idle:
-            if recovery.is_needed(self.layout, tail) or self.tail() != tail:
+            if needs_recovery(self.layout, tail) or self.tail() != tail:
                 return None
             self._idle = tail
         return tail
@@ -99,6 +99,8 @@ class Store:
     def _sign_and_recover(self, fd: int) -> None:
         self.layout.sign_lock(fd)
         if self.idle_tail() is None:
+            from shadowfs.core.store import recovery
+
             self.recovered.extend(recovery.recover(self.layout, self.journal, self.tree))
 
     def wait_until_idle(self, wait: float | None = None) -> None:

@@ -8,9 +8,10 @@ from itertools import chain
 from shadowfs.core import documents
 from shadowfs.core.promotion import plan
 from shadowfs.core.staging.shadow import Shadow
-from shadowfs.core.store import folders, records, recovery
+from shadowfs.core.store import folders, records
 from shadowfs.core.store.layout import Layout
 from shadowfs.core.store.store import Store
+from shadowfs.core.store.unfinished import is_unfinished
 from shadowfs.core.upkeep import retention
 from shadowfs.errors import RecoveryError
 from shadowfs.fs import osfs
@@ -75,7 +76,7 @@ def _journal(store: Store, commits: dict[str, records.Record]) -> Iterator[str]:
         end = None if end is None else end + sum(map(len, lines))
     if last is not None and end is not None and last.end > end:
         yield f"the journal was cut: the record of commit {last.txn_id} is missing"
-    elif last is not None and recovery.is_unfinished(layout, last.txn_id):
+    elif last is not None and is_unfinished(layout, last.txn_id):
         yield f"commit {last.txn_id} was interrupted; `shadowfs recover` finishes it"
 
 

@@ -9,6 +9,7 @@ from shadowfs.core.store import folders, lower_layer, records, recovery
 from shadowfs.core.store.journal import LastCommit
 from shadowfs.core.store.layout import FOLDERS, segment_header
 from shadowfs.core.store.store import Store
+from shadowfs.core.store.unfinished import is_unfinished
 from shadowfs.core.upkeep import fsck, retention
 from shadowfs.errors import RecoveryError
 from shadowfs.fs import osfs
@@ -90,7 +91,7 @@ class _Repair:
             return
         line = b"".join(records.lines(osfs.read(self._layout.last_commit))[1:2])
         record = records.decode(line)
-        unfinished = recovery.is_unfinished(self._layout, last.txn_id)
+        unfinished = is_unfinished(self._layout, last.txn_id)
         if record is not None and record["id"] == last.txn_id:
             if not present:
                 journal.append(record, flush=lambda: None)
@@ -129,7 +130,7 @@ class _Repair:
             txn_id = store.journal.tail().txn_id
             if not isinstance(error.__cause__, OSError) or txn_id is None:
                 raise
-            if recovery.is_unfinished(self._layout, txn_id):
+            if is_unfinished(self._layout, txn_id):
                 folder = self._layout.folder("open", txn_id)
                 osfs.replace(folder, self._layout.folder("aborting", txn_id))
             yield from recovery.recover(self._layout, store.journal, store.tree)
