@@ -3,7 +3,8 @@
 import time
 
 from shadowfs.core.lifecycle.session import Session
-from shadowfs.core.promotion.blobs import Role, is_private
+from shadowfs.core.promotion import new_directories
+from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging import ownership
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.state import Phase
@@ -15,7 +16,7 @@ def _stage_exposed(session: Session) -> None:
     """Stage copies of what `txn.path()` handed out, so that no program can change it any more."""
     view, shadow = session.view, session.shadow
     for path, node in view.staged().items():
-        if node.blob and not is_private(node.blob):
+        if node.blob and not Role.STAGED.includes(node.blob):
             node = node._replace(blob=shadow.copy_in(view.content(node)))
         if shadow.nodes.get(path) != node:
             shadow.set("nodes", path, node)
@@ -31,7 +32,7 @@ def _stage_exposed(session: Session) -> None:
 def _detach_descriptors(shadow: Shadow) -> None:
     """Copy the staged files, since a child process or a memory map can outlive a handle."""
     for path, node in list(shadow.nodes.items()):
-        if node.blob and is_private(node.blob):
+        if node.blob and Role.STAGED.includes(node.blob):
             shadow.set("nodes", path, node._replace(blob=shadow.copy_in(shadow.locate(node.blob))))
             shadow.orphan(node)
 
@@ -44,6 +45,7 @@ def propose(session: Session, message: str | None) -> None:
         session.require_idle()
         shadow.close_handles()
         drop_caches(session.view)
+        new_directories.discard(shadow.folder)
         _detach_descriptors(shadow)
         _stage_exposed(session)
         shadow.spill_bases()

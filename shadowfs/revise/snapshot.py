@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import IO, Any
 
 from shadowfs.core.lifecycle.session import Session
-from shadowfs.core.promotion.blobs import Role, is_private
+from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.entries import Base
 from shadowfs.core.staging.shadow import Shadow
 from shadowfs.core.staging.view import REMOVED
@@ -115,7 +115,7 @@ def _being_written(shadow: Shadow, handles: Collection[IO[Any]]) -> set[str]:
     blobs = {os.path.relpath(handle.name, shadow.folder) for handle in handles}
     if not all(map(_has_only_its_first_name, handles)):
         blobs = {node.blob for node in shadow.nodes.values() if node.blob}
-    return {blob for blob in blobs if is_private(blob) and shadow.has_writer(blob)}
+    return {blob for blob in blobs if Role.STAGED.includes(blob) and shadow.has_writer(blob)}
 
 
 def _has_only_its_first_name(handle: IO[Any]) -> bool:

@@ -251,10 +251,9 @@ class _Run:
         session, shadow = self._session, self._shadow
 
         def leave() -> None:
-            taker = None
             if layer is not None:
                 taker = Taker(session.view, layer, is_unreachable=self._is_unreachable)
-                OutputStager(session.view, layer, taker, originals).stage()
+                (output := OutputStager(session.view, layer, taker, originals)).stage()
                 shadow.save(1)
             else:
                 with suppress(OSError):  # First, since it may be what has filled the disk.
@@ -263,9 +262,9 @@ class _Run:
             runs = [name for name in state.runs if name != self._name]
             deadline = state.deadline and state.deadline + time.monotonic() - self._since
             shadow.update(state._replace(runs=runs, deadline=deadline))
-            if taker is not None:
-                with suppress(OSError):  # A child that is still running may be adding to it.
-                    taker.clear_layer()
+            if layer is not None:
+                with suppress(OSError):  # The commit does without them.
+                    taker.set_aside(output.new_directories)
 
         try:
             session.run_locked(leave)
@@ -279,9 +278,8 @@ class _Run:
                 raise
         finally:
             lock.release(self._fd)
-        if layer is None:
-            with suppress(OSError):  # A child that is still running may have added to it.
-                osfs.remove_tree(self._folder)
+        with suppress(OSError):  # A child that is still running may be adding to it.
+            osfs.remove_tree(self._folder)
 
 
 def stage_leftovers(kept: Shadow, session: Session) -> None:

@@ -48,6 +48,7 @@ class OutputStager:
         self._above_unreadable = {up for path in layer.unreadable for up in paths.ancestors(path)}
         self._held: list[str] = []
         self._warnings = taker.warnings
+        self.new_directories: set[str] = set()
 
     def stage(self) -> None:
         """The caller holds the transaction's lock, and saves afterwards."""
@@ -88,8 +89,6 @@ class OutputStager:
         path, info = entry.path, entry.info
         if info is not None and stat.S_ISREG(info.st_mode) and self._take_new_file(path, info):
             return
-        if info is not None and entry.names is not None:
-            self._taker.enter(path, info)
         if self._git.ignores(path, info, self._layer.locate(path)):
             return
         if self._unreadable and not self._unreadable.isdisjoint(paths.ancestors(path)):
@@ -159,7 +158,7 @@ class OutputStager:
         if self._vanished:
             missing = [above for above in paths.ancestors(path) if above in self._vanished]
             if missing and incidental:
-                self._taker.drop(node.blob)
+                self._shadow.orphan(node)
                 return
             for above in reversed(missing):
                 self._base(above)
@@ -205,6 +204,7 @@ class OutputStager:
                 self._vanished[path] = made
                 return
             self._put(path, made)
+            self.new_directories.add(path)
             self._note_new_directory(path)
             return
         was = self._layer.placed.get(path)
@@ -273,9 +273,9 @@ class OutputStager:
             self._git.is_refresh(path, base, self._layer.locate(path), path in self._before)
             or unchanged
         ):
-            self._taker.drop(blob)
+            osfs.unlink(full)
         elif real.state and size < real.state.size and self._has_grown(path, base, full):
-            self._taker.drop(blob)
+            osfs.unlink(full)
             if mode != real.state.mode:
                 self._put(path, Node(FILE, mode, None, path))
             self._warnings.append(f"{path} is being appended to, so its content was left alone")
@@ -286,7 +286,7 @@ class OutputStager:
             # Only its mtime changed, which matters to `make`.
             self._put(path, node, incidental=True)
         else:
-            self._taker.drop(blob)
+            osfs.unlink(full)
 
     def _is_in_use(self, path: str) -> bool:
         return bool(self._writers.others(self._view.tree.full(path)))

@@ -1,16 +1,17 @@
-"""Taking a command's files from its layer as staged content.
+"""Taking a command's files out of its layer, as staged content.
 
 A child that the command left running must not change what is committed. So a file is copied, unless
-nobody can reach the layer any more. Then it is staged where it lies. Either way the layer stays
-whole until the staging is logged, in case that is cut off.
+nobody can reach the layer any more. Then it is linked, which leaves the layer whole in case the
+staging is cut off. The layer's new directories are then set aside, so that the commit can move each
+with its files in it.
 """
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 
-from shadowfs.core.promotion import whole
+from shadowfs.core.promotion import new_directories
 from shadowfs.core.promotion.blobs import Role
-from shadowfs.core.promotion.plan import OWNER_ALL
 from shadowfs.core.staging.view import View
 from shadowfs.fs import fingerprint, metadata, native, osfs, paths
 from shadowfs.fs.generated import cache_of
@@ -24,29 +25,21 @@ class Taker:
         self._root = view.tree.root
         self._layer = layer
         self._is_unreachable = is_unreachable
-        self._name = os.path.basename(layer.folder)
         # Where the copy was while its command ran. Some programs write that into their output.
         folder = view.store.layout.folder("open", layer.txn_id)
-        self._private = f"{folder}/{self._name}/{layer.tree}"
-        self._usable: set[str] = set()  # The directories in which files may stay.
-        self._copies: set[str] = set()
+        self._private = f"{folder}/{os.path.basename(layer.folder)}/{layer.tree}"
+        self._made: list[str] = []
+        self._symlinks: list[str] = []
         self.warnings: list[str] = []
-
-    def enter(self, directory: str, info: os.stat_result) -> None:
-        """Call it for each directory, before what is in it."""
-        above = paths.parent(directory) in self._usable if directory else self._is_unreachable
-        if above and info.st_mode & OWNER_ALL == OWNER_ALL:
-            self._usable.add(directory)
 
     def file(self, path: str, info: os.stat_result) -> tuple[str, int] | None:
         """A new blob, and its size. None if a child that is still running has removed the file."""
-        source = self._layer.locate(path)
+        source, full = self._layer.locate(path), self._shadow.locate(blob := Role.STAGED.new_name())
+        self._made.append(full)
         # Names must not share a blob, and a blob must be its owner's to read and write.
-        may_stay = info.st_nlink == 1 and info.st_mode & 0o600 == 0o600
-        if may_stay and path.rpartition("/")[0] in self._usable and _make_plain(source):
-            return f"{self._name}/{self._layer.tree}/{path}", info.st_size
-        full = self._shadow.locate(blob := Role.STAGED.new_name())
-        self._copies.add(blob)
+        may_link = self._is_unreachable and info.st_nlink == 1 and info.st_mode & 0o600 == 0o600
+        if may_link and _link(source, full):
+            return blob, info.st_size
         try:
             osfs.copy(source, full)
             copy = os.lstat(full)
@@ -74,42 +67,57 @@ class Taker:
 
     def target(self, path: str) -> str | None:
         """A symlink's target. None if a child that is still running has removed it."""
+        self._symlinks.append(path)
         try:
             return os.readlink(self._layer.locate(path)).replace(self._private, self._root)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def drop(self, blob: str | None) -> None:
-        """Give up a blob that is not staged after all."""
-        if blob in self._copies:
-            osfs.unlink(self._shadow.locate(blob))
+    def set_aside(self, directories: Collection[str]) -> None:
+        """Take these new directories out of the layer, once the staging is logged.
+
+        Work that waits for another process gets none, since a search of the workspace would find
+        its files under their own names. Nor does work with real paths, which counts files' links.
+        """
+        if not (directories and self._is_unreachable):
+            return
+        if self._shadow.options.detached or self._shadow.exposed:
+            return
+        new_directories.discard(folder := self._shadow.folder)
+        for path in self._symlinks:
+            with suppress(PermissionError):
+                osfs.unlink(self._layer.locate(path))
+        for path in directories:
+            with suppress(PermissionError):  # Then its files are promoted one by one.
+                _remove_overlay_flags(self._layer.locate(path))
+        for path in directories:
+            if not any(above in directories for above in paths.ancestors(path)):
+                osfs.make_dirs(os.path.dirname(place := new_directories.locate(folder, path)))
+                with suppress(PermissionError):
+                    osfs.replace(self._layer.locate(path), place)
 
     def drop_all(self) -> None:
-        for blob in self._copies:
+        for full in self._made:
             with suppress(OSError):
-                self.drop(blob)
-
-    def clear_layer(self) -> None:
-        """Once the run has ended in the log: remove all of its folder that is not staged."""
-        blobs = (node.blob for node in self._shadow.nodes.values())
-        staged = {blob for blob in blobs if blob and blob.startswith(self._name)}
-        if not (directories := whole.directories_of(staged)):
-            osfs.remove_tree(self._layer.folder)
-        for directory in directories:
-            for name in os.listdir(full := self._shadow.locate(directory)):
-                if (inner := f"{directory}/{name}") not in staged and inner not in directories:
-                    osfs.remove_tree(f"{full}/{name}")
-            _make_plain(full)
+                osfs.unlink(full)
 
 
-def _make_plain(full: str) -> bool:
-    """Remove the attributes that a copy would lack. False if that cannot be done."""
-    if not (names := native.listxattr(full)):
-        return True
+def _link(source: str, full: str) -> bool:
+    """Link a file, without the attributes that a copy would lack. False if that cannot be done."""
+    if not (names := native.listxattr(source)):
+        return osfs.try_link(source, full)
     unwanted = [name for name in names if not metadata.is_carried(name)]
     # Only root may remove the others, such as a capability.
     if not all(name.startswith(metadata.OVERLAY) for name in unwanted):
         return False
+    if not osfs.try_link(source, full):
+        return False
     for name in unwanted:
         osfs.removexattr(full, name)
     return True
+
+
+def _remove_overlay_flags(full: str) -> None:
+    for name in native.listxattr(full):
+        if name.startswith(metadata.OVERLAY):
+            osfs.removexattr(full, name)

@@ -131,8 +131,7 @@ def _not_from_rollback(changes: list[Change]) -> list[Change]:
             made = made or (index == 0 and (change.kind is Kind.CREATED or change.is_dir))
         else:
             undone = made or any(each.kind in COMES for each in changes[index:])
-            moved_back = change.kind is Kind.LEFT and change.is_dir and change.other is None
-            if not (undone and (change.kind is Kind.DELETED or moved_back)):
+            if change.kind is not Kind.DELETED or not undone:
                 others.append(change)
     return others
 

@@ -1,4 +1,4 @@
-"""A command's files are staged where they lie, and its new directories are committed whole."""
+"""A command's new directories, which enter the tree by one rename each."""
 
 import errno
 import os
@@ -32,15 +32,23 @@ def names_given(txn):
 
 
 @everywhere(backends=["overlay"], users=USERS)
-def test_one_rename_brings_all_that_could_stay_where_it_was_written(place):
-    more = "ln -s f n/link; mkdir n/empty; echo 4 > n/sub/fixed; chmod 444 n/sub/fixed"
-    place.run(txn := place.ws.begin(), f"{UNPACK}; {more}")
-    assert names_given(txn) == ["n", "empty", "fixed", "link"]
-    assert place.files() == {**UNPACKED, "n/sub/fixed": "4\n"}
+def test_one_rename_brings_all_but_the_symlinks(place):
+    place.run(txn := place.ws.begin(), f"{UNPACK}; ln -s f n/link; mkdir n/empty")
+    assert names_given(txn) == ["n", "link"]
+    assert place.files() == UNPACKED
+    assert {(place.root / path).stat().st_nlink for path in UNPACKED} == {1}
     assert leftovers(place.root) == []
     assert os.listdir(place.root / ".shadowfs/history" / txn.id) == ["versions.new"]
     place.ws.undo(txn.id)
     assert snapshot(place.root) == {}
+
+
+@in_overlay
+def test_a_directory_with_a_file_that_was_copied_is_filled_in_the_usual_order(place):
+    """Or a new repository's refs would come before its objects, which are read-only."""
+    place.run(txn := place.ws.begin(), f"{UNPACK}; chmod 444 n/other/h")
+    assert names_given(txn) == ["n", "f", "other", "h", "sub"]
+    assert place.files() == UNPACKED
 
 
 def taken_back(txn):
@@ -51,7 +59,7 @@ def taken_back(txn):
 
 
 def within_a_savepoint(txn):
-    with txn.savepoint():  # The file stays in the command's directory, for the savepoint's sake.
+    with txn.savepoint():  # Its content stays in the shadow directory, for the savepoint's sake.
         txn.delete("n/sub/g")
 
 
@@ -134,15 +142,44 @@ def test_the_directory_is_no_older_than_the_files_of_its_commit(place):
     assert dates == sorted(dates)
 
 
+CLEAN_UPS = {
+    "dependencies": "find . -name node_modules -type d -prune -exec rm -rf {} +",
+    "by name": "find . -name g -delete",
+    "sed": "find . -name g -exec sed -i s/2/edited/ {} +",
+}
+
+
+@pytest.mark.parametrize("script", CLEAN_UPS)
 @in_overlay
-def test_nothing_but_the_staged_files_outlasts_a_run(place):
-    place.fill({"old": "1\n", "same": "1\n"})
-    (txn := place.ws.begin()).write_text("staged", "1\n")
-    place.run(txn, f"{UNPACK}; rm old; chmod 644 same; ln -s f n/link")
-    place.run(txn, "true")
-    [folder] = (place.root / ".shadowfs/open" / txn.id).glob("run-*")
-    found = [path for path in folder.rglob("*") if not path.is_dir()]
-    assert sorted(path.name for path in found) == ["f", "g", "h"]
+def test_a_clean_up_of_the_workspace_does_not_harm_staged_work(place, script):
+    place.run(txn := place.ws.begin(), UNPACK)
+    place.sh(CLEAN_UPS[script])
+    txn.commit()
+    assert place.files() == UNPACKED
+
+
+@pytest.mark.parametrize("script", CLEAN_UPS)
+@in_overlay
+def test_nor_does_one_during_the_commit(place, script):
+    place.run(txn := place.ws.begin(), UNPACK)
+    with Faults().before(0, lambda: place.sh(CLEAN_UPS[script]), call="replace"):
+        assert refused(txn) in (["n"], ["n/sub"])
+    assert set(place.files().values()) <= {"edited\n"}
+    kept = place.ws.reopen(txn.id)
+    assert {path: kept.read_text(path) for path in UNPACKED} == UNPACKED
+
+
+@pytest.mark.parametrize("state", ["detached", "proposed", "kept", "with real paths"])
+@in_overlay
+def test_work_that_waits_has_no_file_under_its_own_name(place, state):
+    place.run(txn := place.ws.begin(detached=state == "detached"), UNPACK)
+    if state == "proposed":
+        txn.propose()
+    elif state == "kept":
+        txn.rollback(keep=True)
+    elif state == "with real paths":
+        txn.path("another")
+    assert place.sh("find . -name g") == ""
 
 
 @pytest.mark.parametrize("fails", [False, True])

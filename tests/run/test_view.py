@@ -315,7 +315,7 @@ def test_files_that_nobody_can_reach_any_more_are_committed_without_a_copy(place
     place.fill({"old": "1\n"})
     with place.ws.begin() as txn, (faults := Faults()).count():
         place.run(txn, "mkdir d; echo 2 | tee -a old d/new")
-    assert (faults.calls.count("link"), faults.calls.count("clone")) == (0, 0)
+    assert (faults.calls.count("link"), faults.calls.count("clone")) == (2, 0)
     place.commit("echo 3 > one; ln one two")
     assert place.files() == {"old": "1\n2\n", "d/new": "2\n", "one": "3\n", "two": "3\n"}
     assert {(place.root / name).stat().st_nlink for name in place.files()} == {1}
@@ -390,9 +390,9 @@ def test_a_failure_at_any_step_loses_nothing(place):
     assert place.files() == {"a": "1\n", "b": "b\n"}
 
 
-@pytest.mark.parametrize(("call", "at"), [("unlink", 0), ("removexattr", 0), ("rmdir", 0)])
+@pytest.mark.parametrize(("call", "at"), [("link", 1), ("removexattr", 0), ("rmdir", 0)])
 @everywhere(backends=["overlay"], users=USERS[:1])
-def test_a_crash_while_files_are_staged_in_place_loses_nothing(place, call, at):
+def test_a_crash_while_files_are_moved_loses_nothing(place, call, at):
     place.fill({"a": "1\n"})
     txn = place.ws.begin(detached=True)
     with (faults := Faults()).crash(at, call=call):

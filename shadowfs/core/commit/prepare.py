@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from shadowfs import resources
-from shadowfs.core.promotion import plan, whole
-from shadowfs.core.promotion.blobs import DATES, Role, is_private
+from shadowfs.core.promotion import new_directories, plan
+from shadowfs.core.promotion.blobs import DATES, NEW_DIRECTORIES, Role
 from shadowfs.core.promotion.changes import describe
 from shadowfs.core.promotion.plan import Step, Wanted
 from shadowfs.core.promotion.promote import shadow_mode
@@ -53,7 +53,9 @@ class PreparedPlan:
         self._dates: dict[str, int] = {}  # Of directories.
         # The new directories that are not made yet, since a command's own may serve.
         self._unmade: dict[str, Wanted] = {}
-        self._has_output = any(Role.RUN.includes(node.blob) for node in staged.values())
+        has_run = write and view.shadow.state.git_indexes is not None
+        self._may_be_ready = has_run and os.path.isdir(self._shadow.locate(NEW_DIRECTORIES))
+        self._inodes: dict[str, int] = {}
         self._stale = stale_bytecode.among_staged(view, staged) if write else set()
         order: Iterable[str] = sorted(staged)
         order = view.store.reporter.counted("preparing the commit", order) if write else order
@@ -66,15 +68,16 @@ class PreparedPlan:
         bases = self._shadow.bases
         current = {path: bases[path].seen.state for path in staged}
         self.steps = plan.build(wanted, current, self._copies)
-        self.whole = whole.ready(self._shadow.folder, self.steps, self._unmade)
-        for path in self._unmade.keys() - whole.directories(self.whole):
-            self._make_directory(path, self._unmade.pop(path))
+        folder = self._shadow.folder
+        self.ready = new_directories.ready(folder, self.steps, self._unmade, self._inodes)
+        for path in self._unmade.keys() - self.ready.keys():
+            self._make_directory(path, self._unmade[path])
 
     def new_versions(self) -> list[str]:
         """What must be durable before the commit point, by its name in the shadow directory."""
         made = (s for s in self.steps if s.new and s.new.kind != LINK and not s.moves)
-        names = [step.source for step in made if step.source and step.path not in self._unmade]
-        return [*names, *sorted(whole.directories_of(names))]
+        names = [step.source for step in made if step.source and step.path not in self.ready]
+        return [*names, *(f"{NEW_DIRECTORIES}/{path}" for path in self.ready)]
 
     def _want(self, path: str, node: Node) -> Wanted:
         old = (base := self._shadow.bases[path]).seen.state
@@ -112,7 +115,7 @@ class PreparedPlan:
             assert state is not None
             state = State(FILE, node.mode, state.size, state.digest)
             return Wanted(state, source or content, node.origin, False, label, node.incidental)
-        if not (is_own := is_private(source)) or path in self._stale:
+        if not (is_own := Role.STAGED.includes(source)) or path in self._stale:
             content = self._shadow.locate(source := self._own_copy(path, node, content))
         info, state, data = _read(path, content, node.mode)
         if data and real_paths.is_named_in(data, self._view.tree.root):
@@ -122,7 +125,7 @@ class PreparedPlan:
                 osfs.utime(content, info.st_mtime_ns)
                 info, state, data = _read(path, content, node.mode)
         state = self._apply_metadata(path, content, state, info)
-        self._mtimes[path] = info.st_mtime_ns
+        self._mtimes[path], self._inodes[path] = info.st_mtime_ns, info.st_ino
         if data is not None:
             if is_own and not data.startswith(databases.HEADER):
                 self.no_databases.add(path)
@@ -175,7 +178,7 @@ class PreparedPlan:
         if not self._write or (base.state is not None and base.state.kind == DIR):
             return want
         is_plain = node.origin is None and base.label is None and not node.mode & stat.S_ISGID
-        if self._has_output and is_plain and self._inherited_from(paths.parent(path)) == _NOTHING:
+        if self._may_be_ready and is_plain and self._inherited_from(paths.parent(path)) == _NOTHING:
             self._unmade[path], self._inherited[path] = want, _NOTHING
             return want
         return self._make_directory(path, want)

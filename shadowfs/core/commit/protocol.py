@@ -18,7 +18,7 @@ from functools import partial
 from shadowfs.core.commit import priority
 from shadowfs.core.commit.participant import Participant
 from shadowfs.core.commit.prepare import PreparedPlan
-from shadowfs.core.promotion import plan, promote, whole
+from shadowfs.core.promotion import plan, promote
 from shadowfs.core.promotion.changes import describe
 from shadowfs.core.promotion.plan import Step
 from shadowfs.core.staging import ownership
@@ -116,7 +116,8 @@ class Commit:
                 steps.append(step)
                 seen[step.path] = now
         directories = self._keep_before_images(steps, seen)
-        ready = whole.remaining(prepared.whole, steps)
+        # A directory that somebody has made too has lost its step, and is filled name by name.
+        ready = {path: names for path, names in prepared.ready.items() if not seen[path].state}
         record = self._record(prepared, steps, seen)
         if not steps:
             store.journal.append(record)

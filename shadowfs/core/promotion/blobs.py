@@ -7,6 +7,7 @@ LOG = "log"
 DATES = "s-dates"  # The dates that a commit attempt gives to directories.
 # Test runners search the whole workspace, `.shadowfs` too, but no directory of this name.
 UNSEARCHED = "node_modules"
+NEW_DIRECTORIES = f"s-new/{UNSEARCHED}"  # Those that the last command made, by their paths.
 
 
 class Role(StrEnum):
@@ -15,18 +16,10 @@ class Role(StrEnum):
     BEFORE = "b"  # A before-image.
     SAVEPOINT = "p"  # A savepoint's copy of a file that a handle or a program can change.
     REAL_PATH = "tree"  # The directory that `txn.path()` hands out, and all in it.
-    RUN = "run-"  # A command's directory. The files in it that are staged outlast the command.
+    RUN = "run-"  # A running command's directory.
 
     def new_name(self) -> str:
         return self + os.urandom(8).hex()
 
     def includes(self, name: str | None) -> bool:
         return name is not None and name.startswith(self)
-
-
-_PRIVATE = Role.STAGED, Role.RUN
-
-
-def is_private(name: str | None) -> bool:
-    """Whether a blob is out of reach of the programs that were given `txn.path()`."""
-    return name is not None and name.startswith(_PRIVATE)

@@ -2,8 +2,8 @@
 
 It opens read-only directories, removes and inserts names in the `order` that readers need, and sets
 modes and directories' dates. A new name is made by a hard link, which never overwrites. An existing
-file is swapped by `os.replace`, with one look at it immediately before. A directory that is `whole`
-moves with its files in it.
+file is swapped by `os.replace`, with one look at it immediately before. A command's new directory
+may arrive with its files in it.
 """
 
 import errno
@@ -14,10 +14,10 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
-from shadowfs.core.promotion import order
+from shadowfs.core.promotion import new_directories, order
 from shadowfs.core.promotion.blobs import DATES
+from shadowfs.core.promotion.new_directories import Listing
 from shadowfs.core.promotion.plan import OWNER_ALL, Step
-from shadowfs.core.promotion.whole import Whole, directories, is_untouched, paths_inside
 from shadowfs.fs import bytecode, fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, LINK, Fingerprint
 from shadowfs.fs.tree import Tree, TreeScan
@@ -42,7 +42,8 @@ def shadow_mode(state: fingerprint.State) -> int:
 class Promotion:
     """One pass over a plan. `seen` has a fingerprint of each path that the plan changes.
 
-    The `live` ones are being written to, and need only be the same files.
+    The `live` ones are being written to, and need only be the same files. The `ready` ones are
+    new directories that have their files in them.
     """
 
     def __init__(
@@ -51,10 +52,10 @@ class Promotion:
         folder: str,
         seen: Mapping[str, Fingerprint],
         live: Collection[str] = (),
-        whole: Mapping[str, Whole] = {},
+        ready: Mapping[str, Listing] = {},
     ) -> None:
         self._live = live
-        self._whole = whole
+        self._ready = ready
         self._tree = tree
         self._folder = folder
         self._seen = seen
@@ -64,28 +65,24 @@ class Promotion:
 
     def reached(self) -> set[str]:
         """The paths that may have been changed so far."""
-        return self._reached | self._inside(self._reached)
-
-    def _inside(self, chosen: Collection[str]) -> set[str]:
-        """The paths that move along with those of some paths that are whole directories."""
-        return paths_inside(whole for path, whole in self._whole.items() if path in chosen)
+        return self._reached | new_directories.inside(self._ready, self._reached)
 
     def run(
         self, steps: Sequence[Step], skipped: list[Step] | None = None, *, dates: bool = True
     ) -> None:
         """Raises `Raced` at a path that is not as seen, or else adds it to `skipped`."""
-        inside = self._inside(self._whole)
-        separate = [step for step in steps if step.path not in inside] if inside else steps
+        along = new_directories.inside(self._ready, self._ready)
+        separate = [step for step in steps if step.path not in along] if along else steps
         self._drop_stale_bytecode(separate)
         passes: list[tuple[Callable[[Step, int, str], None], list[Step]]] = [
             (self._make_writable, [step for step in steps if _is_read_only_directory(step)]),
         ]
         for going, coming in order.batches(self._tree, separate):
             passes += [(self._remove, going), (self._insert, coming)]
+        passes.append((self._check_arrival, [step for step in steps if step.path in self._ready]))
         passes.append((self._set_mode, [step for step in reversed(steps) if _needs_mode(step)]))
         if dates and any(step.new and step.new.kind == DIR for step in steps):
-            # Whole directories are dated as if their files had come one by one.
-            self._dates = dict.fromkeys(directories(self._whole), time.time_ns())
+            self._dates = dict.fromkeys(self._ready, time.time_ns())  # As if they were filled now.
             with suppress(FileNotFoundError, ValueError):  # A power cut can take them.
                 self._dates.update(json.loads(osfs.read(f"{self._folder}/{DATES}")))
             passes.append((self._set_date, [step for step in steps if step.path in self._dates]))
@@ -101,9 +98,6 @@ class Promotion:
             finally:
                 while self._open:
                     os.close(self._open.pop()[1])
-        if skipped is not None:
-            stayed = self._inside(left_alone) - left_alone
-            skipped += [step for step in steps if step.path in stayed]
 
     def _drop_stale_bytecode(self, steps: Sequence[Step]) -> None:
         """Remove what Python would take for a new version's bytecode. It makes that again."""
@@ -167,32 +161,21 @@ class Promotion:
 
     def _remove(self, step: Step, at: int, name: str) -> None:
         assert step.old is not None
-        if step.path in self._whole:
-            self._move_back(step, self._whole[step.path], at, name)
-        elif step.old.kind == DIR:
+        if step.old.kind == DIR:
             osfs.rmdir(name, at)
         else:
             self._last_look(step, at, name)
             osfs.unlink(name, at)
 
-    def _move_back(self, step: Step, whole: Whole, at: int, name: str) -> None:
-        """Unlike taking its files out one by one, this needs no free space."""
-        real, place = self._tree.full(step.path), f"{self._folder}/{whole.place}"
-        if not is_untouched(whole, step.path, real, self._seen):
-            raise Raced(step)
-        osfs.replace(real, place)
-        if not is_untouched(whole, step.path, place, self._seen):
-            osfs.replace(place, name, at)
-            raise Raced(step)
-
     def _insert(self, step: Step, at: int, name: str) -> None:
         assert step.new is not None
-        whole = self._whole.get(step.path)
-        source = f"{self._folder}/{whole.place if whole else step.source}"
+        source = f"{self._folder}/{step.source}"
         if step.replaces:
             self._last_look(step, at, name)
             osfs.replace(source, name, at)
         elif step.new.kind == DIR:
+            if step.path in self._ready:
+                source = new_directories.locate(self._folder, step.path)
             osfs.replace(source, name, at)  # Fails on anything but an empty directory.
         elif not osfs.try_link(source, name, at):
             try:
@@ -201,6 +184,11 @@ class Promotion:
                 osfs.replace(source, name, at)
             else:
                 raise Raced(step)
+
+    def _check_arrival(self, step: Step, at: int, name: str) -> None:
+        """Its files had their own names while it waited, so a clean-up may have removed some."""
+        if not new_directories.has_arrived(self._tree.full(step.path), self._ready[step.path]):
+            raise Raced(step)
 
     def _set_mode(self, step: Step, at: int, name: str) -> None:
         assert step.new is not None

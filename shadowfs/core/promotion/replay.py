@@ -7,7 +7,7 @@ interrupted and repeated. A path that matches neither was edited by somebody, an
 import os
 from collections.abc import Sequence
 
-from shadowfs.core.promotion import promote, whole
+from shadowfs.core.promotion import promote
 from shadowfs.core.promotion.plan import Step
 from shadowfs.fs import fingerprint, osfs, writers
 from shadowfs.fs.fingerprint import DIR, FILE, Fingerprint, State
@@ -29,15 +29,12 @@ def backwards(tree: Tree, folder: str, steps: Sequence[Step]) -> list[Step]:
 def _replay(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> list[Step]:
     # After a power cut a new directory may hold its files before it has its own name. They come
     # into sight only with the first pass.
-    skipped = _pass(tree, folder, steps, verify=verify, moves_back=not verify)
+    skipped = _pass(tree, folder, steps, verify=verify)
     skipped.sort(key=lambda step: step.path)
     return skipped and _pass(tree, folder, skipped, verify=verify)
 
 
-def _pass(
-    tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool, moves_back: bool = False
-) -> list[Step]:
-    """With `moves_back`, a directory that came by one rename goes so too, if it is untouched."""
+def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> list[Step]:
     scan = TreeScan(tree)
     seen: dict[str, Fingerprint] = {}
     found, moved = writers.Writers(), {step.source for step in steps}
@@ -57,9 +54,11 @@ def _pass(
         if loses_inode and step.may_be_in_use and found.others(tree.full(step.path)):
             rest = None  # A program has opened it since, and would lose what it writes.
         (skipped if rest is None else remaining).append(rest or step)
-    moving = whole.moved(folder, [step.inverse() for step in remaining]) if moves_back else {}
-    inside = whole.paths_inside(moving.values())
-    _keep_old_versions(tree, folder, [step for step in remaining if step.path not in inside])
+    for step in remaining:
+        # Whatever is about to be replaced gets a name in the transaction's directory first.
+        if step.before and step.old and step.old.kind != DIR:
+            if not os.path.lexists(kept := f"{folder}/{step.before}"):
+                osfs.link_or_copy(tree.full(step.path), kept)
     # A file that stays where it is must not get a second name, and a new mode, as well.
     staying = {
         step.before
@@ -70,22 +69,11 @@ def _pass(
     for step in remaining:
         usable = step.source not in staying and _has_source(step, folder, verify=verify)
         (ready if usable else skipped).append(step)
-    promote.Promotion(tree, folder, seen, whole=moving).run(ready, skipped, dates=verify)
+    osfs.flush([folder])
+    promote.Promotion(tree, folder, seen).run(ready, skipped, dates=verify)
     promote.flush(tree, [*steps, *ready])
     by_path = {step.path: step for step in steps}
     return [by_path[step.path] for step in skipped]
-
-
-def _keep_old_versions(tree: Tree, folder: str, steps: Sequence[Step]) -> None:
-    """Give whatever is about to be replaced a durable name in the transaction's directory."""
-    files = {s.before: s.path for s in steps if s.before and s.old and s.old.kind != DIR}
-    directories = [f"{folder}/{name}" for name in sorted(whole.directories_of(files))]
-    for directory in directories:
-        osfs.make_dirs(directory)
-    for name, path in files.items():
-        if not os.path.lexists(f"{folder}/{name}"):
-            osfs.link_or_copy(tree.full(path), f"{folder}/{name}")
-    osfs.flush([*directories, folder])
 
 
 def _rest_of(step: Step, now: State | None, full: str, folder: str) -> Step | None:

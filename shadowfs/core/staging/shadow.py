@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from typing import IO, Any, Self
 
 from shadowfs import log, resources
-from shadowfs.core.promotion.blobs import LOG, UNSEARCHED, Role, is_private
+from shadowfs.core.promotion.blobs import LOG, UNSEARCHED, Role
 from shadowfs.core.staging import ownership
 from shadowfs.core.staging.entries import TABLES, Base, Node, Post
 from shadowfs.core.staging.path_index import PathIndex
@@ -223,7 +223,7 @@ class Shadow:
 
     def orphan(self, node: Node | None) -> None:
         """Free a node's content at the next `save`, unless a savepoint may still need it."""
-        if node and node.blob and is_private(node.blob) and not self.state.savepoints:
+        if node and node.blob and Role.STAGED.includes(node.blob) and not self.state.savepoints:
             self._orphans.append(node.blob)
 
     def update(self, state: TransactionState) -> None:

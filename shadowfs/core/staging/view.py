@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from typing import Protocol
 
-from shadowfs.core.promotion.blobs import Role, is_private
+from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.entries import GONE, UNSEEN, Base, Node
 from shadowfs.core.staging.path_index import PathIndex
 from shadowfs.core.staging.real_paths import RealPaths, blob_of
@@ -323,7 +323,7 @@ class View:
 
     def detach(self, node: Node) -> Node:
         """A node that stays good when the path it came from is removed."""
-        if node.blob is None or is_private(node.blob):
+        if node.blob is None or Role.STAGED.includes(node.blob):
             return node
         blob = Role.STAGED.new_name()
         osfs.link_or_copy(self.shadow.locate(node.blob), self.shadow.locate(blob))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-from shadowfs.core.promotion.blobs import Role, is_private
+from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging import stale_bytecode
 from shadowfs.core.staging.entries import Node, Post
 from shadowfs.core.staging.read import Reader, require_file, require_mode
@@ -117,7 +117,7 @@ class Stager:
         """Whether a handle or a program may go on writing to this very file."""
         if node.blob is None:
             return False
-        exposed = not is_private(node.blob)
+        exposed = not Role.STAGED.includes(node.blob)
         unshared = exposed and os.lstat(self.view.content(node)).st_nlink == 1
         return unshared or self._shadow.has_writer(node.blob)
 

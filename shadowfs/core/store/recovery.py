@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from shadowfs.core.promotion import plan, replay
-from shadowfs.core.promotion.blobs import is_private
+from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.store import folders, pack, records
 from shadowfs.core.store.folders import RESCUED
 from shadowfs.core.store.journal import Journal, LastCommit, Tail, damaged
@@ -106,9 +106,9 @@ def _rescue_new(folder: str, step: plan.Step) -> bool:
 def _restage(folder: str, steps: Sequence[plan.Step]) -> None:
     """Make staged text again that was moved to the tree, where somebody changed or removed it."""
     for step in steps:
-        if is_private(step.source) and not os.path.lexists(source := f"{folder}/{step.source}"):
+        source = f"{folder}/{step.source}"
+        if Role.STAGED.includes(step.source) and not os.path.lexists(source):
             if (data := pack.new_version(folder, step)) is not None:
-                osfs.make_dirs(os.path.dirname(source))
                 osfs.write_atomically(source, data)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import shadowfs
 from shadowfs import CommitError, PathError, ShadowError
+from shadowfs.testing import Faults
 from tests import mounts
 from tests.core.staging.test_files import TREE, play
 from tests.support import contents, populate, snapshot, unprivileged
@@ -44,6 +45,20 @@ def test_a_disk_that_fills_at_any_step_changes_nothing(root, scarce):
         return fitted
 
     assert mounts.with_mounts(lambda: next(n for n in range(60) if attempt(n))) > 0
+
+
+def test_work_whose_new_text_was_saved_over_in_the_tree_can_still_be_reopened(ws, root):
+    def save_and_fail():
+        (root / "a").write_text("a person's")
+        raise OSError(errno.EIO, "injected")
+
+    populate(root, {"a": "A", "b": "B"})
+    play(txn := ws.begin(), "write a 1; write b 2")
+    with Faults().before(1, save_and_fail, call="replace"), pytest.raises(CommitError):
+        txn.commit()
+    assert contents(root) == {"a": "a person's", "b": "B"}
+    kept = ws.reopen(txn.id)
+    assert (kept.read_text("a"), kept.read_text("b")) == ("1", "2")
 
 
 @pytest.mark.parametrize("script", ["write m 1", "rm m", "mv m n", "mv b m", "! m write . 1"])

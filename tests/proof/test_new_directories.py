@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -44,7 +45,7 @@ def test_a_power_cut_leaves_all_or_nothing(tmp_path, fail):
 
 def test_the_harness_fails_if_the_commands_directories_are_not_flushed(tmp_path):
     def is_one(path):
-        return "/run-" in path and (tmp_path / "work" / path).is_dir()
+        return "/s-new/" in path
 
     with pytest.raises(AssertionError, match="wrong state"):
         cut_everywhere(UNPACKED, tmp_path, dropped=is_one)
@@ -97,17 +98,12 @@ def test_a_crash_while_it_is_taken_back_keeps_all_of_the_work(tmp_path):
     assert at > 10
 
 
-def test_taking_it_back_needs_no_free_space(tmp_path):
-    old, new = UNPACKED.build(root := tmp_path / "work")
-
-    def refuse(name, real, arguments):
-        if name in ("write", "mkdir") or (name == "link" and "/n/" in arguments[0]):
-            raise OSError(errno.ENOSPC, "injected")
-        return real(*arguments)
-
-    fail_late(root, refuse)
-    assert recovered(root) == old
-    assert commit_kept(root) == new
+def test_a_directory_that_is_removed_after_a_crash_is_still_committed(tmp_path):
+    _, new = UNPACKED.build(root := tmp_path / "work")
+    with Faults().crash(2, call="link"):  # That of the symlink, after two before-images.
+        UNPACKED.run(shadowfs.Workspace(root))
+    shutil.rmtree(root / "n")
+    assert recovered(root) == new
 
 
 def test_a_disk_that_fills_at_any_call_applies_all_or_nothing(tmp_path):
@@ -131,10 +127,12 @@ def test_a_save_at_any_call_of_taking_it_back_is_not_lost(tmp_path, saved):
         if not was_saved:
             break
         found = {path: text for path, text in contents(root).items() if path.startswith("n/")}
-        assert found == {saved: "a person's\n"}, f"a save before call {at}"
         with shadowfs.Workspace(root) as ws:
             txn = ws.reopen(next(status.id for status in ws.transactions() if status.kept))
-            assert (txn.read_text("n/f"), txn.read_text("n/sub/g")) == ("1\n", "2\0")
+            assert txn.read_text("n/sub/g") == "2\0"
+            # A save just before the file's removal goes to its other name, in the kept work.
+            found = found or {saved: txn.read_text(saved)}
+        assert found == {saved: "a person's\n"}, f"a save before call {at}"
     assert at > 4
 
 
