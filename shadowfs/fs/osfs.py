@@ -459,10 +459,15 @@ def flush(paths: Collection[str], anchor: int | None = None, *, started: bool = 
         try:
             fd = open_to_read(path)
         except PermissionError:
-            os.sync()  # The only way to flush what its owner may not open.
+            flush_everything()
             continue
         with closing(fd, descriptors.close):
             if macos and number < len(paths):
                 fsync(fd, False)
             else:
                 fsync(fd)
+
+
+def flush_everything() -> None:
+    """The only way to flush what its owner may not open."""
+    os.sync()

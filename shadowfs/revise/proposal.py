@@ -3,7 +3,6 @@
 import time
 
 from shadowfs.core.lifecycle.session import Session
-from shadowfs.core.promotion import new_directories
 from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging import ownership
 from shadowfs.core.staging.shadow import Shadow
@@ -45,7 +44,6 @@ def propose(session: Session, message: str | None) -> None:
         session.require_idle()
         shadow.close_handles()
         drop_caches(session.view)
-        new_directories.discard(shadow.folder)
         _detach_descriptors(shadow)
         _stage_exposed(session)
         shadow.spill_bases()

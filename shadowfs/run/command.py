@@ -253,7 +253,7 @@ class _Run:
         def leave() -> None:
             if layer is not None:
                 taker = Taker(session.view, layer, is_unreachable=self._is_unreachable)
-                (output := OutputStager(session.view, layer, taker, originals)).stage()
+                OutputStager(session.view, layer, taker, originals).stage()
                 shadow.save(1)
             else:
                 with suppress(OSError):  # First, since it may be what has filled the disk.
@@ -262,9 +262,6 @@ class _Run:
             runs = [name for name in state.runs if name != self._name]
             deadline = state.deadline and state.deadline + time.monotonic() - self._since
             shadow.update(state._replace(runs=runs, deadline=deadline))
-            if layer is not None:
-                with suppress(OSError):  # The commit does without them.
-                    taker.set_aside(output.new_directories)
 
         try:
             session.run_locked(leave)

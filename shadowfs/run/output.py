@@ -48,7 +48,6 @@ class OutputStager:
         self._above_unreadable = {up for path in layer.unreadable for up in paths.ancestors(path)}
         self._held: list[str] = []
         self._warnings = taker.warnings
-        self.new_directories: set[str] = set()
 
     def stage(self) -> None:
         """The caller holds the transaction's lock, and saves afterwards."""
@@ -204,7 +203,6 @@ class OutputStager:
                 self._vanished[path] = made
                 return
             self._put(path, made)
-            self.new_directories.add(path)
             self._note_new_directory(path)
             return
         was = self._layer.placed.get(path)

@@ -2,18 +2,15 @@
 
 A child that the command left running must not change what is committed. So a file is copied, unless
 nobody can reach the layer any more. Then it is linked, which leaves the layer whole in case the
-staging is cut off. The layer's new directories are then set aside, so that the commit can move each
-with its files in it.
+staging is cut off.
 """
 
 import os
-from collections.abc import Collection
 from contextlib import suppress
 
-from shadowfs.core.promotion import new_directories
 from shadowfs.core.promotion.blobs import Role
 from shadowfs.core.staging.view import View
-from shadowfs.fs import fingerprint, metadata, native, osfs, paths
+from shadowfs.fs import fingerprint, metadata, native, osfs
 from shadowfs.fs.generated import cache_of
 from shadowfs.run.layer import COPY, Layer
 from shadowfs.text.encoding import is_text
@@ -29,7 +26,6 @@ class Taker:
         folder = view.store.layout.folder("open", layer.txn_id)
         self._private = f"{folder}/{os.path.basename(layer.folder)}/{layer.tree}"
         self._made: list[str] = []
-        self._symlinks: list[str] = []
         self.warnings: list[str] = []
 
     def file(self, path: str, info: os.stat_result) -> tuple[str, int] | None:
@@ -67,34 +63,10 @@ class Taker:
 
     def target(self, path: str) -> str | None:
         """A symlink's target. None if a child that is still running has removed it."""
-        self._symlinks.append(path)
         try:
             return os.readlink(self._layer.locate(path)).replace(self._private, self._root)
         except (FileNotFoundError, NotADirectoryError):
             return None
-
-    def set_aside(self, directories: Collection[str]) -> None:
-        """Take these new directories out of the layer, once the staging is logged.
-
-        Work that waits for another process gets none, since a search of the workspace would find
-        its files under their own names. Nor does work with real paths, which counts files' links.
-        """
-        if not (directories and self._is_unreachable):
-            return
-        if self._shadow.options.detached or self._shadow.exposed:
-            return
-        new_directories.discard(folder := self._shadow.folder)
-        for path in self._symlinks:
-            with suppress(PermissionError):
-                osfs.unlink(self._layer.locate(path))
-        for path in directories:
-            with suppress(PermissionError):  # Then its files are promoted one by one.
-                _remove_overlay_flags(self._layer.locate(path))
-        for path in directories:
-            if not any(above in directories for above in paths.ancestors(path)):
-                osfs.make_dirs(os.path.dirname(place := new_directories.locate(folder, path)))
-                with suppress(PermissionError):
-                    osfs.replace(self._layer.locate(path), place)
 
     def drop_all(self) -> None:
         for full in self._made:
@@ -115,9 +87,3 @@ def _link(source: str, full: str) -> bool:
     for name in unwanted:
         osfs.removexattr(full, name)
     return True
-
-
-def _remove_overlay_flags(full: str) -> None:
-    for name in native.listxattr(full):
-        if name.startswith(metadata.OVERLAY):
-            osfs.removexattr(full, name)

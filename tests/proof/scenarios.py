@@ -265,5 +265,5 @@ SCENARIOS = [
 MIXED = SCENARIOS[0]
 # They end in the same commit path, so the quick suite only crashes them, in tests/revise.
 SCENARIOS += REVISED if TORTURE else []
-# Its new directories enter the tree by one rename each. It needs an overlay.
+# It needs an overlay.
 UNPACKED = Scenario("unpacked", _unpacked, lambda: subprocess.check_call(["sh", "-ec", UNPACK]))

@@ -50,22 +50,21 @@ def test_an_error_at_any_call_applies_all_or_nothing_and_says_which(scenario, co
     fail_everywhere(scenario, tmp_path, lambda faults, at: faults.fail(at, code))
 
 
-def full_from(faults, at):
-    def around(name, real, arguments):
-        allocates = name in ("write", "mkdir", "symlink") or (
-            name == "create" and not os.path.exists(arguments[0])
-        )
-        if len(faults.calls) > at and allocates:
-            faults.fired = True
-            raise OSError(errno.ENOSPC, "injected")
-        return real(*arguments)
-
-    return faults.intercept(around)
-
-
 @pytest.mark.parametrize("scenario", SCENARIOS[: None if TORTURE else 1], ids=lambda s: s.name)
 def test_a_disk_that_fills_and_stays_full_still_lets_a_commit_be_taken_back(scenario, tmp_path):
-    fail_everywhere(scenario, tmp_path, full_from)
+    def inject(faults, at):
+        def around(name, real, arguments):
+            allocates = name in ("write", "mkdir", "symlink") or (
+                name == "create" and not os.path.exists(arguments[0])
+            )
+            if len(faults.calls) > at and allocates:
+                faults.fired = True
+                raise OSError(errno.ENOSPC, "injected")
+            return real(*arguments)
+
+        return faults.intercept(around)
+
+    fail_everywhere(scenario, tmp_path, inject)
 
 
 def test_a_disk_that_stops_working_is_reported_as_unsettled_and_recovers_whole(tmp_path):
@@ -161,13 +160,13 @@ def interrupt_at(line, work):
     return seen >= line
 
 
-def interrupt_everywhere(tmp_path, stride, scenario=MIXED):
-    old, new = scenario.build(tmp_path / "template")
+def interrupt_everywhere(tmp_path, stride):
+    old, new = MIXED.build(tmp_path / "template")
     outcomes = set()
     for line in itertools.count(1, stride):
         root = clone(tmp_path / "template", tmp_path / f"work{line}")
         with shadowfs.Workspace(root) as ws:
-            scenario.stage(txn := ws.begin("me"))
+            MIXED.stage(txn := ws.begin("me"))
             interrupted = interrupt_at(line, txn.commit)
             found = state(ws)
             assert found in (old, new), f"an interrupt at line {line} left a partial state"

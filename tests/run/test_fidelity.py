@@ -113,3 +113,11 @@ def test_a_write_through_a_map_is_staged_on_tmpfs(root, backend):
         return contents(root)
 
     assert mounts.with_mounts(work) == {"real": "b", "same": "s", "staged": "2"}
+
+
+@pytest.mark.parametrize("mode", ["644", "0"])
+@everywhere(backends=["overlay"])
+def test_a_new_directory_that_is_closed_to_its_owner_is_committed(place, mode):
+    os.sync = lambda: None  # In this child only. It would wait for all the other tests' files.
+    place.cli("run", "--", "sh", "-c", f"mkdir -p n/a; echo 1 > n/a/f; chmod {mode} n")
+    assert place.sh("stat -c %a n; chmod 755 n; cat n/a/f") == f"{mode}\n1\n"

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from shadowfs import resources
-from shadowfs.core.promotion import new_directories, plan
-from shadowfs.core.promotion.blobs import DATES, NEW_DIRECTORIES, Role
+from shadowfs.core.promotion import plan
+from shadowfs.core.promotion.blobs import DATES, Role
 from shadowfs.core.promotion.changes import describe
 from shadowfs.core.promotion.plan import Step, Wanted
 from shadowfs.core.promotion.promote import shadow_mode
@@ -51,11 +51,6 @@ class PreparedPlan:
         self.no_databases: set[str] = set()  # The paths whose new version was seen to be none.
         self._mtimes: dict[str, int] = {}
         self._dates: dict[str, int] = {}  # Of directories.
-        # The new directories that are not made yet, since a command's own may serve.
-        self._unmade: dict[str, Wanted] = {}
-        has_run = write and view.shadow.state.git_indexes is not None
-        self._may_be_ready = has_run and os.path.isdir(self._shadow.locate(NEW_DIRECTORIES))
-        self._inodes: dict[str, int] = {}
         self._stale = stale_bytecode.among_staged(view, staged) if write else set()
         order: Iterable[str] = sorted(staged)
         order = view.store.reporter.counted("preparing the commit", order) if write else order
@@ -68,16 +63,6 @@ class PreparedPlan:
         bases = self._shadow.bases
         current = {path: bases[path].seen.state for path in staged}
         self.steps = plan.build(wanted, current, self._copies)
-        folder = self._shadow.folder
-        self.ready = new_directories.ready(folder, self.steps, self._unmade, self._inodes)
-        for path in self._unmade.keys() - self.ready.keys():
-            self._make_directory(path, self._unmade[path])
-
-    def new_versions(self) -> list[str]:
-        """What must be durable before the commit point, by its name in the shadow directory."""
-        made = (s for s in self.steps if s.new and s.new.kind != LINK and not s.moves)
-        names = [step.source for step in made if step.source and step.path not in self.ready]
-        return [*names, *(f"{NEW_DIRECTORIES}/{path}" for path in self.ready)]
 
     def _want(self, path: str, node: Node) -> Wanted:
         old = (base := self._shadow.bases[path]).seen.state
@@ -125,7 +110,7 @@ class PreparedPlan:
                 osfs.utime(content, info.st_mtime_ns)
                 info, state, data = _read(path, content, node.mode)
         state = self._apply_metadata(path, content, state, info)
-        self._mtimes[path], self._inodes[path] = info.st_mtime_ns, info.st_ino
+        self._mtimes[path] = info.st_mtime_ns
         if data is not None:
             if is_own and not data.startswith(databases.HEADER):
                 self.no_databases.add(path)
@@ -172,23 +157,14 @@ class PreparedPlan:
 
     def _directory(self, path: str, node: Node) -> Wanted:
         base, state = self._shadow.bases[path], State(DIR, node.mode, 0, "")
+        source = Role.ATTEMPT.new_name()
+        if self._write and (base.state is None or base.state.kind != DIR):
+            osfs.mkdir(full := self._shadow.locate(source))
+            state = self._apply_metadata(path, full, state, os.lstat(full))
+            self._inherited[path] = metadata.inherited_from(full)
         if self._write and (date := self._view.chosen_date(path, node)) is not None:
             self._dates[path] = date
-        want = Wanted(state, Role.ATTEMPT.new_name(), label=base.label, forced=path in self._dates)
-        if not self._write or (base.state is not None and base.state.kind == DIR):
-            return want
-        is_plain = node.origin is None and base.label is None and not node.mode & stat.S_ISGID
-        if self._may_be_ready and is_plain and self._inherited_from(paths.parent(path)) == _NOTHING:
-            self._unmade[path], self._inherited[path] = want, _NOTHING
-            return want
-        return self._make_directory(path, want)
-
-    def _make_directory(self, path: str, want: Wanted) -> Wanted:
-        assert want.source is not None and want.state is not None
-        osfs.mkdir(full := self._shadow.locate(want.source))
-        state = self._apply_metadata(path, full, want.state, os.lstat(full))
-        self._inherited[path] = metadata.inherited_from(full)
-        return want._replace(state=state)
+        return Wanted(state, source, label=base.label, forced=path in self._dates)
 
     def _apply_metadata(self, path: str, full: str, state: State, info: os.stat_result) -> State:
         """Give a new version the owner, attributes and mode that it would have had in place."""

@@ -29,7 +29,7 @@ from shadowfs.core.store import folders, recovery
 from shadowfs.core.store.records import Record
 from shadowfs.errors import IN_USE, Conflict, ConflictError
 from shadowfs.fs import fingerprint, metadata, osfs, paths, writers
-from shadowfs.fs.fingerprint import DIR, Fingerprint
+from shadowfs.fs.fingerprint import DIR, FILE, Fingerprint
 from shadowfs.results import Call, Receipt
 
 Seen = dict[str, Fingerprint]  # What each path of a plan held under the commit lock.
@@ -90,7 +90,8 @@ class Commit:
             f"{path} was replaced whole by a program that never saw it; path() gives it a copy"
             for path in sorted(view.unseen)
         ]
-        new = prepared.new_versions()
+        made = (step for step in prepared.steps if step.new and step.new.kind in (FILE, DIR))
+        new = [step.source for step in made if step.source and not step.moves]
         new += [blob for participant in self._joined for blob in participant.prepare()]
         if prepared.steps or new:
             self._store.reporter.progress("writing to the disk")
@@ -116,8 +117,6 @@ class Commit:
                 steps.append(step)
                 seen[step.path] = now
         directories = self._keep_before_images(steps, seen)
-        # A directory that somebody has made too has lost its step, and is filled name by name.
-        ready = {path: names for path, names in prepared.ready.items() if not seen[path].state}
         record = self._record(prepared, steps, seen)
         if not steps:
             store.journal.append(record)
@@ -127,7 +126,7 @@ class Commit:
         # Recovery can link the before-images again, so their flush may follow the journal's. By
         # then a journalling file system has written them anyway.
         flush_links = partial(self._flush, [*directories, shadow.folder]) if store.durable else None
-        promotion = promote.Promotion(store.tree, shadow.folder, seen, live, ready)
+        promotion = promote.Promotion(store.tree, shadow.folder, seen, live)
         try:
             store.journal.append(record, flush_links)  # A crash after this line rolls forward.
             promotion.run(steps)
@@ -136,7 +135,7 @@ class Commit:
             self._verify_before_images(steps, live)
             folders.finish(store.layout, shadow.id, steps)
         except BaseException as error:
-            self._take_back(steps, promotion.reached(), error)
+            self._take_back(steps, promotion.reached, error)
             raise
         return record
 

@@ -7,7 +7,6 @@ LOG = "log"
 DATES = "s-dates"  # The dates that a commit attempt gives to directories.
 # Test runners search the whole workspace, `.shadowfs` too, but no directory of this name.
 UNSEARCHED = "node_modules"
-NEW_DIRECTORIES = f"s-new/{UNSEARCHED}"  # Those that the last command made, by their paths.
 
 
 class Role(StrEnum):

@@ -2,21 +2,18 @@
 
 It opens read-only directories, removes and inserts names in the `order` that readers need, and sets
 modes and directories' dates. A new name is made by a hard link, which never overwrites. An existing
-file is swapped by `os.replace`, with one look at it immediately before. A command's new directory
-may arrive with its files in it.
+file is swapped by `os.replace`, with one look at it immediately before.
 """
 
 import errno
 import json
 import os
 import stat
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
-from shadowfs.core.promotion import new_directories, order
+from shadowfs.core.promotion import order
 from shadowfs.core.promotion.blobs import DATES
-from shadowfs.core.promotion.new_directories import Listing
 from shadowfs.core.promotion.plan import OWNER_ALL, Step
 from shadowfs.fs import bytecode, fingerprint, osfs, paths
 from shadowfs.fs.fingerprint import DIR, LINK, Fingerprint
@@ -42,49 +39,34 @@ def shadow_mode(state: fingerprint.State) -> int:
 class Promotion:
     """One pass over a plan. `seen` has a fingerprint of each path that the plan changes.
 
-    The `live` ones are being written to, and need only be the same files. The `ready` ones are
-    new directories that have their files in them.
+    The `live` ones are being written to, and need only be the same files.
     """
 
     def __init__(
-        self,
-        tree: Tree,
-        folder: str,
-        seen: Mapping[str, Fingerprint],
-        live: Collection[str] = (),
-        ready: Mapping[str, Listing] = {},
+        self, tree: Tree, folder: str, seen: Mapping[str, Fingerprint], live: Collection[str] = ()
     ) -> None:
         self._live = live
-        self._ready = ready
         self._tree = tree
         self._folder = folder
         self._seen = seen
         self._open: list[tuple[str, int]] = []
         self._dates: dict[str, int] = {}
-        self._reached: set[str] = set()
-
-    def reached(self) -> set[str]:
-        """The paths that may have been changed so far."""
-        return self._reached | new_directories.inside(self._ready, self._reached)
+        self.reached: set[str] = set()  # The paths that may have been changed so far.
 
     def run(
         self, steps: Sequence[Step], skipped: list[Step] | None = None, *, dates: bool = True
     ) -> None:
         """Raises `Raced` at a path that is not as seen, or else adds it to `skipped`."""
-        along = new_directories.inside(self._ready, self._ready)
-        separate = [step for step in steps if step.path not in along] if along else steps
-        self._drop_stale_bytecode(separate)
+        self._drop_stale_bytecode(steps)
         passes: list[tuple[Callable[[Step, int, str], None], list[Step]]] = [
             (self._make_writable, [step for step in steps if _is_read_only_directory(step)]),
         ]
-        for going, coming in order.batches(self._tree, separate):
+        for going, coming in order.batches(self._tree, steps):
             passes += [(self._remove, going), (self._insert, coming)]
-        passes.append((self._check_arrival, [step for step in steps if step.path in self._ready]))
         passes.append((self._set_mode, [step for step in reversed(steps) if _needs_mode(step)]))
         if dates and any(step.new and step.new.kind == DIR for step in steps):
-            self._dates = dict.fromkeys(self._ready, time.time_ns())  # As if they were filled now.
             with suppress(FileNotFoundError, ValueError):  # A power cut can take them.
-                self._dates.update(json.loads(osfs.read(f"{self._folder}/{DATES}")))
+                self._dates = json.loads(osfs.read(f"{self._folder}/{DATES}"))
             passes.append((self._set_date, [step for step in steps if step.path in self._dates]))
         left_alone: set[str] = set()
         for action, chosen in passes:
@@ -117,8 +99,8 @@ class Promotion:
 
     def _attempt(self, action: Callable[[Step, int, str], None], step: Step) -> bool:
         directory, _, name = step.path.rpartition("/")
-        first = step.path not in self._reached
-        self._reached.add(step.path)
+        first = step.path not in self.reached
+        self.reached.add(step.path)
         try:
             action(step, self._directory(directory), name or ".")
         except (Raced, OSError) as error:
@@ -126,7 +108,7 @@ class Promotion:
                 paths.name_in_error(error, step.path)
                 raise
             if first:
-                self._reached.discard(step.path)
+                self.reached.discard(step.path)
             return False
         return True
 
@@ -174,8 +156,6 @@ class Promotion:
             self._last_look(step, at, name)
             osfs.replace(source, name, at)
         elif step.new.kind == DIR:
-            if step.path in self._ready:
-                source = new_directories.locate(self._folder, step.path)
             osfs.replace(source, name, at)  # Fails on anything but an empty directory.
         elif not osfs.try_link(source, name, at):
             try:
@@ -184,11 +164,6 @@ class Promotion:
                 osfs.replace(source, name, at)
             else:
                 raise Raced(step)
-
-    def _check_arrival(self, step: Step, at: int, name: str) -> None:
-        """Its files had their own names while it waited, so a clean-up may have removed some."""
-        if not new_directories.has_arrived(self._tree.full(step.path), self._ready[step.path]):
-            raise Raced(step)
 
     def _set_mode(self, step: Step, at: int, name: str) -> None:
         assert step.new is not None
@@ -221,10 +196,14 @@ def _needs_mode(step: Step) -> bool:
 def flush(tree: Tree, steps: Sequence[Step], anchor: int | None = None) -> None:
     """Make a plan that was carried out durable."""
     scan = TreeScan(tree)
-    changed = {step.path.rpartition("/")[0] for step in steps if step.source or step.before}
-    changed = {path for path in changed if scan.is_dir(path)}
-    for step in filter(_needs_mode, steps):
-        info = scan.lstat(step.path)
-        if info is not None and fingerprint.kind_of(info) in (DIR, fingerprint.FILE):
-            changed.add(step.path)
+    changed = {paths.parent(step.path) for step in steps if step.source or step.before}
+    try:
+        changed = {path for path in changed if scan.is_dir(path)}
+        for step in filter(_needs_mode, steps):
+            info = scan.lstat(step.path)
+            if info is not None and fingerprint.kind_of(info) in (DIR, fingerprint.FILE):
+                changed.add(step.path)
+    except PermissionError:  # The plan has closed a directory to its owner.
+        osfs.flush_everything()
+        return
     osfs.flush([tree.full(path) for path in sorted(changed)], anchor)

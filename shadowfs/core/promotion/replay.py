@@ -5,6 +5,7 @@ interrupted and repeated. A path that matches neither was edited by somebody, an
 """
 
 import os
+import stat
 from collections.abc import Sequence
 
 from shadowfs.core.promotion import promote
@@ -30,11 +31,14 @@ def _replay(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> 
     # After a power cut a new directory may hold its files before it has its own name. They come
     # into sight only with the first pass.
     skipped = _pass(tree, folder, steps, verify=verify)
-    skipped.sort(key=lambda step: step.path)
-    return skipped and _pass(tree, folder, skipped, verify=verify)
+    if not skipped:
+        return []
+    again = sorted({*skipped, *filter(_closed_states, steps)}, key=lambda step: step.path)
+    return _pass(tree, folder, again, verify=verify)
 
 
 def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> list[Step]:
+    _open_directories(tree, steps)
     scan = TreeScan(tree)
     seen: dict[str, Fingerprint] = {}
     found, moved = writers.Writers(), {step.source for step in steps}
@@ -74,6 +78,21 @@ def _pass(tree: Tree, folder: str, steps: Sequence[Step], *, verify: bool) -> li
     promote.flush(tree, [*steps, *ready])
     by_path = {step.path: step for step in steps}
     return [by_path[step.path] for step in skipped]
+
+
+def _closed_states(step: Step) -> list[State]:
+    """Those of a step's two states that are a directory which its owner cannot enter."""
+    directories = (state for state in (step.old, step.new) if state and state.kind == DIR)
+    return [state for state in directories if not state.mode & stat.S_IXUSR]
+
+
+def _open_directories(tree: Tree, steps: Sequence[Step]) -> None:
+    """Let the owner into the directories that the plan closes. Their steps set the modes again."""
+    scan = TreeScan(tree)
+    for step in steps:
+        for state in _closed_states(step):
+            if scan.fingerprint(step.path).state == state:
+                osfs.chmod(tree.full(step.path), promote.shadow_mode(state))
 
 
 def _rest_of(step: Step, now: State | None, full: str, folder: str) -> Step | None:

@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 
-from shadowfs.core.promotion import new_directories
 from shadowfs.core.staging import ignore_rules, in_use, stale_bytecode
 from shadowfs.core.staging.entries import UNSEEN, Node
 from shadowfs.core.staging.read import special
@@ -26,8 +25,6 @@ class CopyOut:
 
     def expose(self, given: object) -> str:
         """Give a path, and all below it, real files in the shadow directory."""
-        if not self._shadow.exposed:  # A real path's file must be told from one with other names.
-            new_directories.discard(self._shadow.folder)
         try:
             path = self._stager.reader.between_commits(lambda: self._expose(given), self._undo)
             self._shadow.save()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from shadowfs.core.promotion import new_directories, plan
+from shadowfs.core.promotion import plan
 from shadowfs.core.promotion.blobs import LOG, UNSEARCHED, Role
 from shadowfs.core.store import lock_files, pack, records
 from shadowfs.core.store.layout import Layout
@@ -83,7 +83,6 @@ def tidy(folder: str, steps: Sequence[plan.Step]) -> None:
 
 def shelve(folder: str) -> None:
     """Move the kept files that have their own names to where no test runner looks for tests."""
-    new_directories.discard(folder)
     for name in os.listdir(folder):
         if name.startswith((Role.REAL_PATH, Role.RUN)) and name not in shelved(folder):
             osfs.make_dirs(f"{folder}/{UNSEARCHED}")

@@ -124,8 +124,6 @@ def take_back(
     finally:
         # Even on a disk that cannot flush, the old files are better put back at once.
         skipped = replay.backwards(tree, folder, steps)
-    with suppress(OSError):  # The tree comes first, even on a full disk.
-        _restage(folder, steps)
     warnings = []
     for step in skipped:
         warning = f"{step.resource} was changed during the failed commit, and was left as it is"
@@ -135,6 +133,8 @@ def take_back(
             warning += f"; the old version is {STATE_DIR}/kept/{txn_id}/{RESCUED}/{step.path}"
         warnings.append(warning)
     folders.hold(folder, warnings)
+    with suppress(OSError):  # The commit must be taken back even on a full disk.
+        _restage(folder, steps)
     folders.drop_links(folder)
     tail = journal.tail()
     journal.forget_last_commit(txn_id)

@@ -1,9 +1,11 @@
 """A promotion that cannot finish changes nothing."""
 
 import errno
+import itertools
 import os
 import shutil
 import subprocess
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -59,6 +61,50 @@ def test_work_whose_new_text_was_saved_over_in_the_tree_can_still_be_reopened(ws
     assert contents(root) == {"a": "a person's", "b": "B"}
     kept = ws.reopen(txn.id)
     assert (kept.read_text("a"), kept.read_text("b")) == ("1", "2")
+
+
+@pytest.mark.parametrize("fault", [None, "fail", "crash"])
+@pytest.mark.parametrize("mode", [0o644, 0])
+def test_directories_that_are_closed_to_their_owner_are_all_or_nothing(public_root, mode, fault):
+    def attempt(at):
+        os.mkdir(root := public_root / str(at))
+        txn, faults = shadowfs.Workspace(root, watch=False).begin(), Faults()
+        txn.write_text("n/a/b/f", "1")
+        for path in ("n/a", "n"):
+            txn.chmod(path, mode)
+        with suppress(CommitError), getattr(faults, fault)(at) if fault else nullcontext():
+            txn.commit()
+        with shadowfs.Workspace(root, watch=False) as ws:
+            assert ws.check() == []
+            is_committed = ws.status(txn.id).state == "committed"
+        assert is_committed or faults.fired
+        for path in ("n", "n/a") if is_committed else ():
+            assert (root / path).stat().st_mode & 0o777 == mode
+            (root / path).chmod(0o755)
+        assert contents(root) == ({"n/a/b/f": "1"} if is_committed else {})
+        return faults.fired
+
+    def every_call():
+        os.sync = lambda: None  # In this child only. It would wait for all the other tests' files.
+        return next(at for at in itertools.count() if not attempt(at))
+
+    assert (unprivileged(public_root, every_call) > 20) == bool(fault)
+
+
+def test_recovery_leaves_a_save_alone_in_a_directory_that_it_closes(public_root):
+    def attempt():
+        os.sync = lambda: None
+        txn = shadowfs.Workspace(public_root, watch=False).begin()
+        play(txn, "write n/a 1; write n/b 2; chmod n 644")
+        with Faults().crash(0, call="link"):
+            txn.commit()
+        populate(public_root, {"n/a": "a person's"})
+        shadowfs.Workspace(public_root, watch=False).close()
+        mode = (public_root / "n").stat().st_mode & 0o777
+        (public_root / "n").chmod(0o755)
+        return mode, contents(public_root)
+
+    assert unprivileged(public_root, attempt) == (0o644, {"n/a": "a person's", "n/b": "2"})
 
 
 @pytest.mark.parametrize("script", ["write m 1", "rm m", "mv m n", "mv b m", "! m write . 1"])

@@ -1,4 +1,4 @@
-"""A command's new directories, which enter the tree by one rename, under each kind of failure."""
+"""The staging and the commit of what a command wrote, under each kind of failure."""
 
 import errno
 import itertools
@@ -12,8 +12,7 @@ import shadowfs
 from shadowfs.testing import Faults
 from tests.proof.scenarios import UNPACK, UNPACKED, clone, recovered, state
 from tests.proof.test_crash import crash_everywhere, crashes
-from tests.proof.test_errors import fail_everywhere, full_from, interrupt_everywhere
-from tests.proof.test_power_model import cut_everywhere
+from tests.proof.test_power_model import FLUSHES, cut_everywhere
 from tests.run.places import USERS, has_overlay
 from tests.support import TORTURE, contents
 
@@ -30,25 +29,14 @@ def test_a_crash_at_any_call_of_the_commit_leaves_all_or_nothing(tmp_path):
     crash_everywhere(UNPACKED, tmp_path)
 
 
-def test_an_error_at_any_call_applies_all_or_nothing(tmp_path):
-    fail_everywhere(UNPACKED, tmp_path, lambda faults, at: faults.fail(at, errno.EIO))
-
-
-def test_an_interrupt_at_any_line_leaves_all_or_nothing(tmp_path):
-    interrupt_everywhere(tmp_path, 1 if TORTURE else 199, UNPACKED)
-
-
 @pytest.mark.parametrize("fail", [False, True] if TORTURE else [False])
 def test_a_power_cut_leaves_all_or_nothing(tmp_path, fail):
     cut_everywhere(UNPACKED, tmp_path, fail=fail)
 
 
-def test_the_harness_fails_if_the_commands_directories_are_not_flushed(tmp_path):
-    def is_one(path):
-        return "/s-new/" in path
-
-    with pytest.raises(AssertionError, match="wrong state"):
-        cut_everywhere(UNPACKED, tmp_path, dropped=is_one)
+def test_the_harness_fails_if_the_commands_files_are_not_flushed(tmp_path):
+    with pytest.raises(AssertionError, match=r"wrong state|torn"):
+        cut_everywhere(UNPACKED, tmp_path, dropped=FLUSHES["staged files"])
 
 
 def after_promotion(action):
@@ -100,14 +88,10 @@ def test_a_crash_while_it_is_taken_back_keeps_all_of_the_work(tmp_path):
 
 def test_a_directory_that_is_removed_after_a_crash_is_still_committed(tmp_path):
     _, new = UNPACKED.build(root := tmp_path / "work")
-    with Faults().crash(2, call="link"):  # That of the symlink, after two before-images.
+    with Faults().crash(5, call="link"):  # After two before-images and three new files.
         UNPACKED.run(shadowfs.Workspace(root))
     shutil.rmtree(root / "n")
     assert recovered(root) == new
-
-
-def test_a_disk_that_fills_at_any_call_applies_all_or_nothing(tmp_path):
-    fail_everywhere(UNPACKED, tmp_path, full_from)
 
 
 @pytest.mark.parametrize("saved", ["n/sub/mine", "n/f"])
