@@ -1,4 +1,4 @@
-"""Real file systems: ext4 that loses its power or fills up, and reflinks on XFS."""
+"""Real file systems: ext4 that loses its power, fills up or fails to write, and reflinks on XFS."""
 
 import errno
 import fcntl
@@ -7,12 +7,14 @@ import random
 import struct
 import subprocess
 import time
+from contextlib import nullcontext, suppress
 
 import pytest
 
 import shadowfs
 from shadowfs.core.promotion import replay
 from shadowfs.fs import osfs
+from tests import mounts
 from tests.proof import writer
 from tests.proof.images import instant, mounted, with_image
 from tests.proof.processes import Child, shared_numbers
@@ -134,6 +136,43 @@ def test_a_full_ext4_applies_all_or_nothing_and_says_which(full_from, tmp_path):
     refusals = with_image("ext4", 8, tmp_path, with_ever_more_room)
     print(f"\nfull from {full_from}: refused {refusals} times before it fitted")
     assert refusals > 0
+
+
+def commit_to_a_failing_disk(image):
+    """The blocks of one staged file become holes in the image, whose tmpfs has no room for them."""
+    image.write_bytes(image.read_bytes())
+    with mounted(image) as top, shadowfs.Workspace(top / "project") as ws:
+        txn = ws.begin()
+        for number in range(40):
+            txn.write_bytes(str(number), b"\0")
+        with txn.open("large", "wb") as file:
+            file.write(b"\xa5" * (1 << 20))
+            file.flush()
+            os.fsync(file.fileno())
+            start = image.read_bytes().index(b"\xa5" * (64 << 10))
+            punch = ["fallocate", "--punch-hole", "-o", str(start), "-l", "64KiB", image]
+            subprocess.run(punch, check=True)
+            disk = os.statvfs(image)
+            mounts.resize(image.parent, f"size={(disk.f_blocks - disk.f_bfree) * disk.f_frsize}")
+            os.pwrite(file.fileno(), b"\0" * (1 << 20), 0)
+        with suppress(shadowfs.CommitError):
+            txn.commit()
+        assert os.listdir(ws.root) == [".shadowfs"], "it committed what the disk had refused"
+
+
+def test_a_write_error_in_a_large_batch_fails_the_commit(tmp_path):
+    with_image("ext4", 8, tmp_path, commit_to_a_failing_disk)
+
+
+def test_the_harness_fails_if_the_early_flush_takes_the_error_away(tmp_path, monkeypatch):
+    def with_the_same_descriptor(count, anchor):
+        with suppress(OSError):
+            osfs.syncfs(anchor)
+        return nullcontext()
+
+    monkeypatch.setattr(osfs, "flushing_ahead", with_the_same_descriptor)
+    with pytest.raises(AssertionError, match="the disk had refused"):
+        with_image("ext4", 8, tmp_path, commit_to_a_failing_disk)
 
 
 def shared_bytes(path):
