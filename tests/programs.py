@@ -101,7 +101,7 @@ def rows(path):
 
 def cli(root, *arguments, input=b"", env=None, check=True):
     """`support.cli` in a fork, which spares Python's start. The long suite starts it for real."""
-    if support.TORTURE:
+    if support.TORTURE and os.access(sys.executable, os.X_OK):  # An ordinary user may not reach it.
         return support.cli(root, *arguments, input=input, env=env, check=check)
     command = ["shadowfs", *map(str, arguments)]
     with ExitStack() as stack:
