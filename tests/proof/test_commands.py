@@ -1,17 +1,16 @@
 """The staging and the commit of what a command wrote, under each kind of failure."""
 
-import errno
 import itertools
-import os
 import shutil
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
 import shadowfs
 from shadowfs.testing import Faults
 from tests.proof.scenarios import UNPACK, UNPACKED, clone, recovered, state
-from tests.proof.test_crash import crash_everywhere, crashes
+from tests.proof.test_crash import crash_everywhere, crashes, dying_at, fail_late
 from tests.proof.test_power_model import FLUSHES, cut_everywhere
 from tests.run.places import USERS, has_overlay
 from tests.support import TORTURE, contents
@@ -39,29 +38,6 @@ def test_the_harness_fails_if_the_commands_files_are_not_flushed(tmp_path):
         cut_everywhere(UNPACKED, tmp_path, dropped=FLUSHES["staged files"])
 
 
-def after_promotion(action):
-    """Fail the flush that follows promotion, and have `action` make each call from there on."""
-    failed = False
-
-    def around(name, real, arguments):
-        nonlocal failed
-        if failed:
-            return action(name, real, arguments)
-        if name == "fsync" and ".shadowfs" not in os.readlink(f"/proc/self/fd/{arguments[0]}"):
-            failed = True
-            raise OSError(errno.EIO, "injected")
-        return real(*arguments)
-
-    return Faults().intercept(around)
-
-
-def fail_late(root, action):
-    with shadowfs.Workspace(root) as ws:
-        UNPACKED.stage(txn := ws.begin("me"))
-        with after_promotion(action), pytest.raises(shadowfs.CommitError):
-            txn.commit()
-
-
 def commit_kept(root):
     with shadowfs.Workspace(root, durable=False) as ws:
         [kept] = [status.id for status in ws.transactions() if status.kept]
@@ -69,21 +45,24 @@ def commit_kept(root):
         return state(ws)
 
 
-def test_a_crash_while_it_is_taken_back_keeps_all_of_the_work(tmp_path):
+def keeps_all_after_each_crash(tmp_path, work, first=0):
+    """`work(root, at)` dies at one of its calls, or gets to its end."""
     old, new = UNPACKED.build(tmp_path / "template")
-    for at in itertools.count(1):
-        calls = itertools.count()
-
-        def die(name, real, arguments, at=at, calls=calls):
-            return os._exit(77) if next(calls) == at else real(*arguments)
-
+    for at in itertools.count(first):
         root = clone(tmp_path / "template", tmp_path / "work")
-        crashed = crashes(None, lambda root=root, die=die: fail_late(root, die))
+        crashed = crashes(None, partial(work, root, at))
         assert recovered(root) == old
-        assert commit_kept(root) == new, f"a crash {at} calls after the error"
+        assert commit_kept(root) == new, f"a crash at call {at}"
         if not crashed:
             break
     assert at > 10
+
+
+def test_a_crash_while_it_is_taken_back_keeps_all_of_the_work(tmp_path):
+    def fail(root, at):
+        fail_late(UNPACKED, root, dying_at(at))
+
+    keeps_all_after_each_crash(tmp_path, fail, first=1)  # Before its first call, it still commits.
 
 
 def test_a_directory_that_is_removed_after_a_crash_is_still_committed(tmp_path):
@@ -107,7 +86,7 @@ def test_a_save_at_any_call_of_taking_it_back_is_not_lost(tmp_path, saved):
             calls.append(name)
             return real(*arguments)
 
-        fail_late(root, save)
+        fail_late(UNPACKED, root, save)
         if not was_saved:
             break
         found = {path: text for path, text in contents(root).items() if path.startswith("n/")}
@@ -121,23 +100,14 @@ def test_a_save_at_any_call_of_taking_it_back_is_not_lost(tmp_path, saved):
 
 
 def test_a_crash_at_any_call_after_the_command_keeps_all_that_it_wrote(tmp_path):
-    old, new = UNPACKED.build(tmp_path / "template")
-
     def run(root, at):
-        ran, calls = tmp_path / f"ran{at}", itertools.count()
+        ran, die = tmp_path / f"ran{at}", dying_at(at)
 
-        def die(name, real, arguments):
-            return os._exit(77) if ran.exists() and next(calls) == at else real(*arguments)
+        def around(name, real, arguments):
+            return die(name, real, arguments) if ran.exists() else real(*arguments)
 
         txn = shadowfs.Workspace(root).begin("me")
-        with Faults().intercept(die):
+        with Faults().intercept(around):
             txn.run(["sh", "-ec", f"{UNPACK}; touch '{ran}'"], backend="overlay", check=True)
 
-    for at in itertools.count():
-        root = clone(tmp_path / "template", tmp_path / "work")
-        crashed = crashes(None, lambda root=root, at=at: run(root, at))
-        assert recovered(root) == old
-        assert commit_kept(root) == new, f"a crash at call {at}"
-        if not crashed:
-            break
-    assert at > 10
+    keeps_all_after_each_crash(tmp_path, run)

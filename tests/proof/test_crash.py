@@ -48,6 +48,35 @@ def session(scenario, root):
         scenario.run(ws)
 
 
+def dying_at(at):
+    """For `Faults.intercept`: die before one of the calls that it is given."""
+    calls = itertools.count()
+    return lambda name, real, arguments: (
+        os._exit(CRASHED) if next(calls) == at else real(*arguments)
+    )
+
+
+def fail_late(scenario, root, afterwards):
+    """Fail the flush that follows promotion, and have `afterwards` make each later call."""
+    failed = False
+
+    def around(name, real, arguments):
+        nonlocal failed
+        if failed:
+            return afterwards(name, real, arguments)
+        if name == "fsync" and ".shadowfs" not in os.readlink(f"/proc/self/fd/{arguments[0]}"):
+            failed = True
+            raise OSError(errno.EIO, "injected")
+        return real(*arguments)
+
+    with (
+        shadowfs.Workspace(root) as ws,
+        Faults().intercept(around),
+        pytest.raises(shadowfs.CommitError),
+    ):
+        scenario.run(ws)
+
+
 def moments(scenario, tmp_path):
     """The calls to die at. Dying before a flush leaves the same files as dying after it."""
     with (faults := Faults()).count():
@@ -107,29 +136,11 @@ def test_a_crash_at_any_call_of_recovery_still_ends_in_all(scenario, tmp_path):
 def test_a_crash_while_a_failed_commit_is_taken_back_leaves_all_or_nothing(scenario, tmp_path):
     old, new = scenario.build(tmp_path / "template")
 
-    def fail_late(root, crash_after):
-        """Fail the flush that follows promotion, and die some calls later."""
-        ws, faults = shadowfs.Workspace(root), Faults()
-        calls_left = None
-
-        def around(name, real, arguments):
-            nonlocal calls_left
-            if calls_left is not None and (calls_left := calls_left - 1) < 0:
-                os._exit(CRASHED)
-            if calls_left is None and name == "fsync":
-                if not os.readlink(f"/proc/self/fd/{arguments[0]}").count(".shadowfs"):
-                    calls_left = crash_after
-                    raise OSError(errno.EIO, "injected")
-            return real(*arguments)
-
-        with faults.intercept(around), pytest.raises(shadowfs.CommitError):
-            scenario.run(ws)
-
     if not os.path.isdir("/proc/self/fd"):
         pytest.skip("needs /proc")
     for at in itertools.count():
         root = clone(tmp_path / "template", tmp_path / "work")
-        crashed = crashes(None, lambda root=root, at=at: fail_late(root, at))
+        crashed = crashes(None, lambda root=root, at=at: fail_late(scenario, root, dying_at(at)))
         assert_whole(root, old, new)
         assert recovered(root) == (new if at == 0 else old), f"a crash {at} calls after the error"
         if not crashed:
