@@ -123,6 +123,4 @@ class TreeScan:
         return self._tree.lstat(path) if self.is_dir(paths.parent(path)) else None
 
     def fingerprint(self, path: str) -> Fingerprint:
-        if not self.is_dir(path.rpartition("/")[0]):
-            return fingerprint.ABSENT
-        return fingerprint.take(self._tree.full(path), self._tree.lstat(path))[0]
+        return fingerprint.take(self._tree.full(path), self.lstat(path))[0]

@@ -220,9 +220,7 @@ class OutputStager:
         base = self._shadow.bases.get(path)
         if base is None or base.stale or not self._taken.get(path) == base.seen == ABSENT:
             return
-        if self._shadow.exposed or self._view.rights is not None:
-            return
-        if not (cache_of(path) or self._git.paths.locate(f"{path}/file")):
+        if not (self._shadow.exposed or cache_of(path) or self._git.paths.locate(f"{path}/file")):
             self._absent[path] = base._replace(read=True)
 
     def _take_new_file(self, path: str, info: os.stat_result) -> bool:
@@ -236,7 +234,7 @@ class OutputStager:
             blob, self._sizes[path] = taken
             self._created.append(path)
             self._shadow.set("bases", path, base)
-            self._shadow.set("nodes", path, Node(FILE, info.st_mode & 0o7777, blob))
+            self._view.put(path, Node(FILE, info.st_mode & 0o7777, blob))
         return True
 
     def _link(self, path: str) -> None:
@@ -351,7 +349,7 @@ class OutputStager:
 
     def _may_be_database(self, path: str) -> bool:
         """Sizes that are known already rule out most files."""
-        old = self._shadow.bases[path].seen.state
+        old = self._shadow.bases[path].state
         if path.endswith(databases.SIDE_FILES) or (old and old.size % databases.PAGE == 0):
             return True
         return (

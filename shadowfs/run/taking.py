@@ -76,9 +76,7 @@ class Taker:
 
 def _link(source: str, full: str) -> bool:
     """Link a file, without the attributes that a copy would lack. False if that cannot be done."""
-    if not (names := native.listxattr(source)):
-        return osfs.try_link(source, full)
-    unwanted = [name for name in names if not metadata.is_carried(name)]
+    unwanted = [name for name in native.listxattr(source) if not metadata.is_carried(name)]
     # Only root may remove the others, such as a capability.
     if not all(name.startswith(metadata.OVERLAY) for name in unwanted):
         return False

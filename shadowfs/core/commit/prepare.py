@@ -177,7 +177,7 @@ class PreparedPlan:
                 self.warnings.append(f"{path} does not inherit its directory's ACL")
             mode = metadata.inherit(parent, full, node.mode, directory=node.kind == DIR)
             state, is_touched = state._replace(mode=mode) if node.inherits else state, True
-        if (os.lstat(full) if is_touched else info).st_mode & 0o7777 != shadow_mode(state):
+        if fingerprint.mode_of(os.lstat(full) if is_touched else info) != shadow_mode(state):
             metadata.set_mode(full, shadow_mode(state))
             if ((now := fingerprint.mode_of(os.lstat(full))) ^ shadow_mode(state)) & 0o777:
                 return state._replace(mode=now)  # This file system has no modes.
